@@ -1,0 +1,126 @@
+"""Time the brain encoder against its peers, with features and predictions on the GPU.
+
+    python benchmarks/encoder.py [--windows 1 8 64] [--quick] [--profile]
+
+Contenders take turns over several rounds, because a card under load lowers its clocks.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import triton
+from peers import Peer, as_published, fastest_attention, stock_variants
+from torch import Tensor
+from triton.testing import do_bench
+
+import tribe_weights
+from tribe.network.fused import FusedNetwork
+from tribe.network.graphs import Graphs
+from tribe.network.runtime import Runtime
+
+ROUNDS = 7
+FP16_LIMIT = 3e-3
+Run = Callable[[], object]
+
+
+def replayed(peer: Peer, features: Tensor) -> tuple[Run, Tensor]:
+    """The peer in a CUDA graph, and its result."""
+    for _ in range(3):
+        peer(features)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = peer(features)
+
+    def replay(weights_stay_alive: Peer = peer) -> None:
+        graph.replay()
+
+    replay()
+    return replay, out
+
+
+def checked_error(name: str, out: Tensor, expected: Tensor) -> float:
+    error = float((out - expected).norm() / expected.norm())
+    if not error < FP16_LIMIT:
+        raise SystemExit(f"{name} is wrong: relative error {error:.1e}")
+    return error
+
+
+def timings(runs: dict[str, Run]) -> dict[str, list[float]]:
+    """Each contender's median ms in each round. The order reverses from round to round."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for round_ in range(ROUNDS):
+        for name in list(runs)[:: -1 if round_ % 2 else 1]:
+            times[name].append(do_bench(runs[name], return_mode="median"))
+    return times
+
+
+def print_profile(name: str, run: Run, repeats: int = 30) -> None:
+    with torch.profiler.profile() as profile:
+        for _ in range(repeats):
+            run()
+        torch.cuda.synchronize()
+    print(f"  profile of {name}: ms a batch, launches, kernel")
+    for event in sorted(profile.key_averages(), key=lambda event: -event.device_time_total)[:12]:
+        if event.device_time_total:
+            print(
+                f"    {event.device_time_total / repeats / 1e3:7.3f} {event.count // repeats:3} {event.key[:70]}"
+            )
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--windows", type=int, nargs="+", default=[1, 8, 64], choices=[2**i for i in range(7)]
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="leave out max-autotune, which compiles for minutes"
+    )
+    parser.add_argument("--profile", action="store_true", help="list each side's kernels")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        raise SystemExit("this benchmark needs an NVIDIA GPU")
+    warnings.filterwarnings("ignore", category=FutureWarning, module="x_transformers")
+
+    checkpoint, runtime = tribe_weights.load("untrained"), Runtime.choose("cuda", "triton", "fp16")
+    config, device = checkpoint.config, runtime.device
+    network = FusedNetwork(checkpoint, device, torch.float16, runtime.architecture)
+    network.use_subject(0)
+    graphs, published = Graphs(network, device), as_published(checkpoint, device)
+    modes = ["default"] if options.quick else ["default", "max-autotune-no-cudagraphs"]
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}")
+
+    for windows in options.windows:
+        features = torch.randn(windows, config.input_channels, config.window_steps, device=device)
+        present = torch.ones(windows, len(config.features), dtype=torch.bool, device=device)
+        expected = published(features)
+        errors = {"as published": 0.0, "ours": checked_error("ours", graphs(features, present), expected)}
+        runs: dict[str, Run] = {"as published": partial(published, features)}
+        for name, peer in stock_variants(
+            checkpoint, device, fastest_attention(config, windows, device), modes
+        ):
+            runs[name], out = replayed(peer, features)
+            errors[name] = checked_error(name, out, expected)
+        runs["ours"] = graphs.captured[windows].graph.replay
+
+        times = timings(runs)
+        ms = {name: statistics.median(rounds) for name, rounds in times.items()}
+        best = min(set(ms) - {"ours", "as published"}, key=ms.__getitem__)
+        print(f"\n{windows} windows: median ms (range over {ROUNDS} rounds), error against as published")
+        for name, rounds in times.items():
+            print(f"  {ms[name]:8.3f} ({min(rounds):.3f} to {max(rounds):.3f})  {errors[name]:.1e}  {name}")
+        ratios = ms[best] / ms["ours"], ms["as published"] / ms["ours"]
+        print("  ours is {:.3f} x best stock PyTorch and {:.1f} x as published".format(*ratios), flush=True)
+        if options.profile:
+            print_profile("ours", runs["ours"])
+            print_profile(best, runs[best])
+
+
+if __name__ == "__main__":
+    main()

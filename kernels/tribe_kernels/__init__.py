@@ -1,0 +1,1 @@
+"""Triton kernels, each beside its PyTorch reference. This package knows only torch and triton."""

@@ -1,0 +1,1 @@
+"""The fused steps of TRIBE's encoder. They serve `tribe`, take its shapes, and are not a stable interface."""

@@ -1,0 +1,121 @@
+"""Find the fastest tiles for this GPU, to be entered in kernels/tribe_kernels/encoder/plans.py.
+
+    python scripts/tune_plans.py [--windows 1 8 64]
+
+From the shipped plan, it tries the candidates for one step at a time and times the whole network,
+so that caches and the card's power limit act as they do in use.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import multiprocessing
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+from triton.runtime.errors import OutOfResources
+from triton.testing import do_bench
+
+import tribe_weights
+from tribe.network.fused import FusedNetwork
+from tribe.network.runtime import Runtime
+from tribe_kernels.encoder.plans import PLANS, Plan, plan_for
+from tribe_kernels.tiles import Tiles
+
+MARGIN = 0.997  # a candidate must beat the noise between two timings
+
+
+def candidates(architecture: int) -> dict[str, list[Tiles]]:
+    """For each step, the tiles that any shipped plan gives it and some others."""
+    hopper = architecture >= 90
+    direct = functools.partial(Tiles, tma=hopper, early=True)
+    staged = functools.partial(Tiles, tma=hopper, tma_out=hopper)
+    products = [
+        direct(64, 128, 64, stages=4),
+        direct(128, 128, 64, warps=8, stages=5),
+        staged(128, 128, 64),
+        staged(128, 256, 64, warps=8, stages=4),
+    ]
+    linear = [
+        *products,
+        staged(128, 128, 64, warps=8, stages=5, persistent=1),
+        staged(128, 256, 64, warps=8, persistent=1),
+        staged(128, 256, 64, warps=8, persistent=1, early=True, halves=True),
+        direct(128, 128, 64, persistent=2, halves=True),
+    ]
+    residual = [*products, direct(64, 128, 128, stages=4), staged(128, 128, 64, warps=8, registers=128)]
+    project = [
+        Tiles(m, 128, k, warps=warps, stages=stages, splits=splits, tma=hopper)
+        for m, k, warps, stages in ((64, 64, 4, 3), (128, 64, 8, 3), (128, 32, 4, 4))
+        for splits in (1, 2, 4, 8)
+    ]
+    attention = [Tiles(128, 64, warps=8), Tiles(128, 32)]
+    steps = {"project": project, "attention": attention, "output": residual, "down": residual}
+    steps |= {"qkv": linear, "up": linear, "head": linear}
+    shipped = PLANS.get(architecture, {}).values()
+    return {
+        step: list(dict.fromkeys([*(getattr(p, step) for p in shipped), *new])) for step, new in steps.items()
+    }
+
+
+@functools.cache
+def network() -> FusedNetwork:
+    runtime = Runtime.choose("cuda", "triton", "fp16")
+    built = FusedNetwork(tribe_weights.load("untrained"), runtime.device, torch.float16, runtime.architecture)
+    built.use_subject(0)
+    return built
+
+
+@functools.cache
+def inputs(windows: int) -> tuple[torch.Tensor, torch.Tensor]:
+    config = network().config
+    features = torch.randn(windows, config.input_channels, config.window_steps, device="cuda")
+    return features, torch.ones(windows, len(config.features), dtype=torch.bool, device="cuda")
+
+
+def shipped_plan(windows: int) -> Plan:
+    return plan_for(network().architecture, torch.float16, windows * network().config.window_steps)
+
+
+def compile_plan(plan: Plan) -> None:
+    """Fills Triton's disk cache, from a worker process."""
+    with suppress(OutOfResources):
+        network()(*inputs(1), plan)
+        torch.cuda.synchronize()
+
+
+def milliseconds(windows: int, plan: Plan) -> float:
+    try:
+        network()(*inputs(windows), plan)
+    except OutOfResources:
+        return float("inf")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        network()(*inputs(windows), plan)
+    return float(do_bench(graph.replay, warmup=windows, rep=10 + 2 * windows, return_mode="median"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--windows", type=int, nargs="+", default=[1, 2, 4, 8, 16, 32, 64])
+    options = parser.parse_args()
+    steps = candidates(network().architecture)
+    trials = [replace(shipped_plan(8), **{step: tiles}) for step in steps for tiles in steps[step]]
+    with multiprocessing.get_context("spawn").Pool(min(8, multiprocessing.cpu_count())) as pool:
+        pool.map(compile_plan, trials, chunksize=1)
+
+    for windows in options.windows:
+        plan = shipped_plan(windows)
+        print(f"{windows} windows, shipped: {milliseconds(windows, plan):.3f} ms")
+        for step, choices in steps.items():
+            times = {tiles: milliseconds(windows, replace(plan, **{step: tiles})) for tiles in choices}
+            best, current = min(times, key=times.__getitem__), times.get(getattr(plan, step), float("inf"))
+            if times[best] < MARGIN * current:
+                plan = replace(plan, **{step: best})
+                print(f"  {step}={best}: {current:.3f} -> {times[best]:.3f} ms", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from hypothesis import settings
+
+from checkpoints import write_checkpoint
+from reference_data import DATA
+
+GPU = torch.cuda.is_available()
+if not GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read once, when Triton is imported
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not GPU:
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _no_weights_from_the_environment(monkeypatch):
+    monkeypatch.delenv("TRIBE_WEIGHTS", raising=False)
+
+
+@pytest.fixture(scope="session")
+def device():
+    """Where Triton kernels run: the GPU, or the CPU through the interpreter."""
+    pytest.importorskip("triton")
+    return torch.device("cuda" if GPU else "cpu")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (DATA / "golden").is_dir():
+        message = f"the reference data is not in {DATA}; set TRIBE_TEST_DATA"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(message)
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def full_weights(shared, tmp_path_factory):
+    """The full-size seeded checkpoint, written once for all workers."""
+    root = tmp_path_factory.getbasetemp()
+    folder = Path(root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "full-size"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "best.ckpt").exists():
+            script = shared / "golden/model/seeded.py"
+            subprocess.run([sys.executable, script, folder, "--layout", "ckpt"], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_weights(tmp_path_factory):
+    """A small network with 50 outputs."""
+    return write_checkpoint(tmp_path_factory.mktemp("weights") / "small")
+
+
+@pytest.fixture(scope="session")
+def cortical_weights(tmp_path_factory):
+    """A small network with all 20,484 outputs."""
+    return write_checkpoint(tmp_path_factory.mktemp("weights") / "cortical", outputs=20484)

@@ -1,0 +1,38 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from tribe_kernels.encoder.plans import PLANS, plan_for
+
+# Bytes that one program may use. sm_120 has no plan of its own, and stands for all such cards.
+SHARED_MEMORY = {80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 120: 101_376}
+
+
+@pytest.mark.parametrize("architecture", [*PLANS, 120])
+def test_every_shipped_plan_compiles_and_fits(architecture):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    script = Path(__file__).with_name("compile_plans.py")
+    report = json.loads(subprocess.check_output([sys.executable, script, str(architecture)], env=environment))
+    assert len(report) == 3
+    for dtype, kernels in report.items():
+        assert len(kernels) >= 9
+        for kernel in kernels:
+            assert kernel["shared"] <= SHARED_MEMORY[architecture], (dtype, kernel)
+            assert kernel["tensor_cores"] == kernel["products"], (dtype, kernel)
+            if dtype != "torch.float32":
+                assert kernel["stack"] == 0, f"{dtype} {kernel} spills registers"
+                assert kernel["pipelined"] == kernel["products"], (dtype, kernel)
+
+
+def test_a_plan_applies_from_its_own_row_count():
+    for architecture, plans in PLANS.items():
+        for fewest, plan in plans.items():
+            assert plan_for(architecture, torch.float16, fewest) is plan
+        assert plan_for(architecture, torch.bfloat16, 10**9) is plans[max(plans)]

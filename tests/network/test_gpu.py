@@ -1,0 +1,82 @@
+"""What only a real card can show: every plan at full size, graphs, memory, and repeatable bits."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import tribe
+import tribe_weights
+from checkpoints import random_features
+from reference_data import LIMITS, relative_error
+from tribe.network.plain import PlainNetwork
+from tribe.network.runtime import DTYPES, Runtime
+from tribe_weights.untrained import FEATURE_DIMS
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def model():
+    return tribe.load("untrained")
+
+
+def test_auto_is_triton_in_fp16(model):
+    assert (model.device, model.backend, model.precision) == ("cuda:0", "triton", "fp16")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("architecture", [0, 80, 86, 90])
+def test_every_plan_at_full_size_is_right_and_repeats_its_bits(architecture, precision):
+    from tribe.network.fused import FusedNetwork
+    from tribe_kernels.encoder.plans import PLANS
+
+    runtime = Runtime.choose("cuda", "triton", precision)
+    if architecture > runtime.architecture:
+        pytest.skip("these plans are for a later card")
+    checkpoint = tribe_weights.load("untrained")
+    fused = FusedNetwork(checkpoint, runtime.device, DTYPES[precision], architecture)
+    oracle = PlainNetwork(checkpoint, runtime.device, torch.float64)
+    fused.use_subject(0)
+    oracle.use_subject(0)
+    torch.manual_seed(0)
+    for fewest_rows in PLANS.get(architecture, [0]):
+        windows = fewest_rows // 200 + 1
+        inputs = torch.randn(windows, 11008, 200, device="cuda"), torch.rand(windows, 3, device="cuda") < 0.7
+        got, expected = fused(*inputs), oracle(*inputs)
+        assert ((got - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < LIMITS[precision]
+        assert all(torch.equal(fused(*inputs), got) for _ in range(10))
+
+
+def test_batches_and_buckets_agree_with_the_plain_network(model):
+    features = random_features(67 * 200 - 30, FEATURE_DIMS)  # a batch of 64, then 3 in a bucket of 4
+    got = model.predict(features).data
+    expected = tribe.load("untrained", backend="torch", precision="fp32").predict(features).data
+    assert (np.linalg.norm(got - expected, axis=1) / np.linalg.norm(expected, axis=1)).max() < LIMITS["fp16"]
+    model.predict(random_features(800, {"audio": FEATURE_DIMS["audio"]}, seed=1))
+    assert np.array_equal(model.predict(features).data, got)
+
+
+def test_threads_may_share_a_model(model):
+    stimuli = [random_features(100 * (i + 1), FEATURE_DIMS, seed=i) for i in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(model.predict, stimuli))
+    for stimulus, prediction in zip(stimuli, together, strict=True):
+        assert np.array_equal(model.predict(stimulus).data, prediction.data)
+
+
+def test_a_small_card_takes_smaller_batches(model):
+    features = random_features(40 * 200, FEATURE_DIMS)
+    expected, limited = model.predict(features).data, tribe.load("untrained")
+    gc.collect()
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 0.9e9  # the weights and a few windows
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        got = limited.predict(features).data
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert limited._runners["fp16"].max_batch < 40
+    assert relative_error(got, expected) < LIMITS["fp16"]

@@ -1,0 +1,39 @@
+"""Run TRIBE v2, a model that predicts fMRI responses to video, sound and words.
+
+model = tribe.load()
+model.predict("features.npz").save("brain.nii.gz")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tribe.errors import TribeError, TribeWarning
+
+if TYPE_CHECKING:
+    from tribe.features import Features
+    from tribe.formats.arrays import load_prediction
+    from tribe.model import Model, load
+    from tribe.prediction import Prediction
+
+__version__ = "0.1.0"
+__all__ = ["Features", "Model", "Prediction", "TribeError", "TribeWarning", "load", "load_prediction"]
+
+# Imported on first use, so that `tribe --help` does not wait for NumPy.
+_HOMES = {
+    "Features": "tribe.features",
+    "Model": "tribe.model",
+    "Prediction": "tribe.prediction",
+    "load": "tribe.model",
+    "load_prediction": "tribe.formats.arrays",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tribe' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

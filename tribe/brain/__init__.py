@@ -1,0 +1,1 @@
+"""Geometry: the fsaverage5 surface, and its projection into MNI152 volumes."""

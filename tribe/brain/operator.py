@@ -1,0 +1,61 @@
+"""Building the surface-to-volume operator for a grid. docs/conventions.md gives the recipe in words."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, sparse
+from scipy.spatial import KDTree
+
+from tribe.brain.surface import Surface
+from tribe.brain.volume import REACH_MM, Grid, Projection
+
+MAX_GAP_MM3 = 100.0
+
+
+def build_projection(surface: Surface, grid: Grid) -> Projection:
+    samples, triangles = sparse.identity(len(surface.coordinates), format="csr"), surface.triangles
+    for _ in range(2):
+        samples, triangles = _subdivide(samples, triangles)
+    positions = samples @ surface.coordinates.astype(np.float64)
+    cortex_share = samples @ surface.cortex.astype(np.float64)
+    on_cortex = cortex_share > 0.5
+
+    indices = np.column_stack(np.unravel_index(np.arange(math.prod(grid.shape)), grid.shape, order="F"))
+    centres = indices @ grid.affine[:3, :3].T + grid.affine[:3, 3]
+    # The medial wall takes part, so that it keeps the voxels nearest to it empty.
+    distances, nearest = KDTree(positions).query(centres, distance_upper_bound=2 * REACH_MM)
+    filled = distances <= REACH_MM
+    filled[filled] = on_cortex[nearest[filled]]
+
+    gaps = _enclosed_gaps(filled, grid)
+    nearest[gaps] = np.flatnonzero(on_cortex)[KDTree(positions[on_cortex]).query(centres[gaps])[1]]
+    voxels = np.flatnonzero(filled | gaps)
+
+    chosen = nearest[voxels]
+    weights = sparse.diags(1 / cortex_share[chosen]) @ samples[chosen] @ sparse.diags(surface.cortex * 1.0)
+    weights.eliminate_zeros()  # a stored zero would still let a NaN on the wall through
+    return Projection(grid, voxels, sparse.csr_array(weights.sorted_indices(), dtype=np.float32))
+
+
+def _subdivide(samples: Any, triangles: NDArray[np.integer[Any]]) -> tuple[Any, NDArray[np.integer[Any]]]:
+    """Split each triangle at its edge midpoints. A sample is a sparse row of vertex weights."""
+    sides = np.sort(triangles[:, [[0, 1], [1, 2], [2, 0]]], axis=-1).reshape(-1, 2)
+    edges, edge_of_side = np.unique(sides, axis=0, return_inverse=True)
+    (a, b, c), (ab, bc, ca) = triangles.T, samples.shape[0] + edge_of_side.reshape(-1, 3).T
+    midpoints = (samples[edges[:, 0]] + samples[edges[:, 1]]) / 2
+    quarters = [(a, ab, ca), (ab, b, bc), (ca, bc, c), (ab, bc, ca)]
+    return sparse.vstack([samples, midpoints], format="csr"), np.concatenate(
+        [np.column_stack(t) for t in quarters]
+    )
+
+
+def _enclosed_gaps(filled: NDArray[np.bool_], grid: Grid) -> NDArray[np.bool_]:
+    volume = filled.reshape(grid.shape, order="F")
+    holes, _ = ndimage.label(ndimage.binary_fill_holes(volume) & ~volume)
+    sizes = np.bincount(holes.ravel()) * abs(np.linalg.det(grid.affine[:3, :3]))
+    gaps: NDArray[np.bool_] = (holes > 0) & (sizes[holes] <= MAX_GAP_MM3)
+    return gaps.ravel(order="F")

@@ -1,0 +1,80 @@
+"""The `tribe` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+from tribe import TribeError, __version__
+from tribe.cli import console, weights
+from tribe.cli.demo import demo
+from tribe.cli.doctor import doctor
+from tribe.cli.export import export
+from tribe.cli.flags import Debug
+from tribe.cli.predict import predict
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+for command in (predict, export, demo, doctor):
+    app.command()(command)
+app.add_typer(weights.app, name="weights")
+
+
+@app.callback(invoke_without_command=True)
+def _tribe(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+    debug: Debug = False,
+) -> None:
+    """Predict fMRI responses with TRIBE v2. Start with `tribe demo`."""
+    if version:
+        print(f"tribe {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with console.warnings_as_lines(), _termination_as_interrupt():
+            return typer.main.get_command(app).main(arguments, "tribe", standalone_mode=False) or 0
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except Exception as error:
+        if "--debug" in arguments:
+            traceback.print_exc()
+        console.error(_explain(error))
+        return 2
+
+
+def _explain(error: Any) -> str:
+    if isinstance(error, TribeError):
+        return str(error)
+    if hasattr(error, "format_message"):  # a usage error; Typer's releases keep the class in different places
+        context = getattr(error, "ctx", None)
+        return f"{error.format_message()} See `{context.command_path if context else 'tribe'} --help`."
+    if isinstance(error, MemoryError):
+        return "out of memory; split the input in time, or use a larger machine"
+    gist = (str(error).strip().splitlines() or [""])[0]
+    return f"unexpected {type(error).__name__}: {gist}; run again with --debug for the traceback"
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """Schedulers stop jobs with SIGTERM. Treating it as Ctrl-C lets unfinished files be removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,87 @@
+"""What the commands say. Messages and progress go to stderr; stdout is for results."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from tribe.errors import TribeWarning
+
+_PLAIN_INTERVAL = 5.0  # seconds between progress lines in a log
+_stderr = Console(stderr=True, highlight=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _stderr.print(Text(message))  # as Text, so that brackets in file names are not read as markup
+
+
+def warning(message: str) -> None:
+    _stderr.print(Text.assemble(("warning: ", "bold yellow"), message))
+
+
+def error(message: str) -> None:
+    _stderr.print(Text.assemble(("error: ", "bold red"), message))
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    out, width = Console(highlight=False, soft_wrap=True), max(map(len, facts)) + 2
+    for name, value in facts.items():
+        out.print(Text.assemble((name.ljust(width), "bold"), str(value)))
+
+
+@contextmanager
+def warnings_as_lines() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", TribeWarning)
+        show_others = warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
+            if issubclass(category, TribeWarning):
+                warning(str(message))
+            else:
+                show_others(message, category, *where)
+
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal; elsewhere a plain line now and then, and nothing for short work."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+
+        def log(done: int, total: int) -> None:
+            nonlocal last
+            if time.monotonic() - last >= _PLAIN_INTERVAL:
+                say(f"{label}: {done} of {total}")
+                last = time.monotonic()
+
+        yield log
+        return
+
+    from rich import progress as bars
+
+    with bars.Progress(
+        bars.SpinnerColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(),
+        console=_stderr,
+        transient=True,
+    ) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,78 @@
+"""`tribe demo`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from tribe.cli import console, flags
+from tribe.cli.predict import run
+from tribe.errors import TribeError
+from tribe.options import check_runtime_options
+
+if TYPE_CHECKING:
+    from tribe import Features
+    from tribe_weights import Config
+
+SECONDS = 30
+
+
+def demo(
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to write.")] = Path(
+        "tribe-demo"
+    ),
+    weights: flags.Weights = None,
+    device: flags.Device = "auto",
+    backend: flags.Backend = "auto",
+    precision: flags.Precision = "auto",
+    as_json: flags.Json = False,
+    debug: flags.Debug = False,
+) -> None:
+    """Run the whole job on made-up features, with untrained weights if the published ones cannot be had."""
+    from tribe import load
+    from tribe.cli.outputs import Destinations
+    from tribe.stimuli import as_features
+    from tribe_weights import PUBLISHED, UNTRAINED, HubError
+
+    check_runtime_options(device, backend, precision)
+    if output.suffix.lower() in (".gz", ".nii", ".npy", ".npz"):
+        raise TribeError(f"{output}: the demo writes several files; name a folder")
+    output = output.expanduser()
+    example = output / "demo-features.npz"
+    destinations = Destinations([[output / "demo-brain.nii.gz"]], masks=[])
+    destinations.check([])
+
+    try:
+        model = load(weights, device=device, backend=backend, precision=precision)
+    except TribeError as error:
+        if weights or os.environ.get("TRIBE_WEIGHTS") or not isinstance(error.__cause__, HubError):
+            raise
+        console.say(f"The published weights are not available. {error}")
+        console.say(f"Going on with untrained weights in place of {PUBLISHED}.")
+        model = load(UNTRAINED, device=device, backend=backend, precision=precision)
+    destinations.check_fit(model.config.outputs)
+
+    _made_up_features(model.config).save(example)
+    console.say(f"Wrote {example} ({SECONDS} s of made-up features)")
+    result = destinations.write(0, run(model, as_features(example)))
+    console.say("Next, with features of your own: tribe predict features.npz -o brain.nii.gz")
+    if as_json:
+        console.print_json({"device": model.device, "results": [{"input": str(example), **result}]})
+
+
+def _made_up_features(config: "Config") -> "Features":
+    """Seeded noise that drifts in time, at the sizes that the weights expect."""
+    import numpy as np
+
+    from tribe import Features
+    from tribe_weights.config import FEATURE_RATE
+
+    random, steps = np.random.default_rng(0), round(SECONDS * FEATURE_RATE)
+    arrays = {}
+    for name, size in config.inputs.items():
+        noise = random.standard_normal(
+            (size.groups or 1, size.width or size.channels, steps), dtype=np.float32
+        )
+        arrays[name] = noise.cumsum(axis=-1) / np.sqrt(np.arange(1, steps + 1))
+    return Features(**arrays, duration=SECONDS, made_up=True, source=None)

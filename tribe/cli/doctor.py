@@ -1,0 +1,77 @@
+"""`tribe doctor`."""
+
+import platform
+from importlib import metadata
+from typing import Any
+
+from tribe import __version__
+from tribe.cli import console, flags
+from tribe.errors import TribeError
+
+_PACKAGES = ("torch", "triton", "numpy", "scipy", "nibabel", "safetensors", "huggingface-hub", "isal")
+
+
+def doctor(weights: flags.Weights = None, as_json: flags.Json = False, debug: flags.Debug = False) -> None:
+    """Show versions, devices, the backend that would run and why, and whether the weights can be had."""
+    versions = {"tribe": __version__, "python": platform.python_version()}
+    versions |= {name: _version(name) for name in _PACKAGES}
+    facts = {"system": platform.platform(), **_runtime(), **_weights(weights)}
+    if as_json:
+        console.print_json({"versions": versions, **facts})
+    else:
+        console.print_facts(versions | facts | {"devices": "; ".join(facts["devices"])})
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _runtime() -> dict[str, Any]:
+    try:
+        import torch
+    except (ImportError, OSError) as error:
+        return {"devices": [], "backend": "none", "reason": f"torch does not load: {error}"}
+    from tribe.network.runtime import Runtime
+
+    devices = [f"cpu ({torch.get_num_threads()} threads)"]
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        card = torch.cuda.get_device_properties(index)
+        devices.append(
+            f"cuda:{index} ({card.name}, sm_{card.major}{card.minor}, {card.total_memory / 2**30:.0f} GiB)"
+        )
+    if torch.backends.mps.is_available():
+        devices.append("mps")
+    runtime = Runtime.choose("auto", "auto", "auto")
+    return {
+        "devices": devices,
+        "device": str(runtime.device),
+        "precision": runtime.precision,
+        "backend": runtime.backend,
+        "reason": runtime.reason,
+    }
+
+
+def _weights(name: str | None) -> dict[str, str]:
+    """Whether the weights can be had, found without downloading them."""
+    from tribe.model import default_weights, open_checkpoint, weights_errors
+    from tribe_weights import hub, loading
+
+    name = name or default_weights()
+    try:
+        with weights_errors():
+            if not loading.is_on_hub(name):
+                open_checkpoint(name)
+                state = "ready"
+            elif file := hub.cached(name):
+                state = f"cached at revision {file.parent.name[:8]}"
+            else:
+                hub.check_access(name)
+                state = "not cached; `tribe weights pull` or the first prediction downloads them"
+    except TribeError as error:
+        state = f"not available: {str(error).removeprefix(f'{name}: ')}"
+    except (ImportError, OSError):
+        state = "not checked, because a package does not load"
+    return {"weights": name, "weights_state": state}

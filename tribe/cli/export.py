@@ -1,0 +1,32 @@
+"""`tribe export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from tribe.cli import console, flags
+
+
+def export(
+    prediction: Annotated[
+        Path,
+        Argument(
+            metavar="PREDICTION",
+            help="A .npy or .npz of rows x vertices, ours or Meta's.",
+            show_default=False,
+        ),
+    ],
+    output: flags.Outputs,
+    formats: flags.Formats = None,
+    as_json: flags.Json = False,
+    debug: flags.Debug = False,
+) -> None:
+    """Convert a saved prediction to another format."""
+    from tribe import load_prediction
+    from tribe.cli.outputs import Destinations
+
+    destinations = Destinations.plan(output, formats, [prediction])
+    result = destinations.write(0, load_prediction(prediction))
+    if as_json:
+        console.print_json({"results": [{"input": str(prediction), **result}]})

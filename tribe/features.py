@@ -1,0 +1,121 @@
+"""A stimulus as the network reads it."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tribe.arrays import MAX_HOURS, RECORD_KEY, Array, as_float32, encode_record, first_non_finite, write_npz
+from tribe.errors import TribeError
+from tribe.staging import check_writable, write_together
+from tribe_weights.config import FEATURE_RATE, MODALITIES
+
+FORMAT, FORMAT_VERSION = "features", 1
+MAX_STEPS = round(MAX_HOURS * 3600 * FEATURE_RATE)
+MAX_VALUES = MAX_STEPS * 16384  # well above the 6,144 channels of the widest published modality
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files that features were read from."""
+
+    paths: tuple[Path, ...]
+    sha256: str  # of their bytes, one file after the other
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.paths))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Features:
+    """One array per modality that is present, each (groups, width, steps) at 2 Hz.
+
+    Other layouts are recognised when a model reads them. `duration` is in seconds and defaults to the
+    length of the longest array. `made_up` marks numbers that come from no real stimulus.
+    """
+
+    text: Array | None = None
+    audio: Array | None = None
+    video: Array | None = None
+    duration: float | None = None
+    _: KW_ONLY
+    made_up: bool = False
+    source: Source | None = None
+
+    def __post_init__(self) -> None:
+        if not self.arrays:
+            raise TribeError("there are no features; give at least one of text, audio and video")
+        for name, values in self.arrays.items():
+            object.__setattr__(self, name, checked_array(name, values))
+        if self.duration is not None:
+            object.__setattr__(self, "duration", _checked_duration(self.duration))
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """The modalities that are present."""
+        return {name: getattr(self, name) for name in MODALITIES if getattr(self, name) is not None}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.npz` or `.safetensors` feature file."""
+        path = Path(path).expanduser()
+        arrays: dict[str, Any] = dict(self.arrays)
+        if self.duration is not None:
+            arrays["duration"] = np.array(self.duration)
+        write = {".npz": write_npz, ".safetensors": _write_safetensors}.get(path.suffix.lower())
+        if write is None:
+            raise TribeError(f"{path}: a feature file's name ends in .npz or .safetensors")
+        check_writable(path, self.source.paths if self.source else ())
+        record = encode_record(FORMAT, FORMAT_VERSION, made_up=self.made_up)
+        write_together({path: lambda part: write(part, arrays, record)})
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name}={array.shape}" for name, array in self.arrays.items())
+        return f"Features({shapes}, duration={self.duration}{', made_up=True' if self.made_up else ''})"
+
+
+def check_shape(name: str, shape: tuple[int, ...]) -> None:
+    """What can be told from a shape alone, before any memory is spent on it."""
+    if not 1 <= len(shape) <= 4:
+        raise TribeError(f"{name} has shape {shape}; expected (groups, width, steps)")
+    if min(shape) <= 0:
+        raise TribeError(f"{name} has shape {shape}, so zero steps or channels; leave out an absent modality")
+    if (len(shape) > 1 and max(shape) > MAX_STEPS) or math.prod(shape) > MAX_VALUES:
+        raise TribeError(
+            f"{name} has shape {shape}, beyond the limit of {MAX_HOURS} hours ({MAX_STEPS:,} steps); "
+            "split the stimulus"
+        )
+
+
+def checked_array(name: str, values: Any) -> Array:
+    array = as_float32(name, values)
+    check_shape(name, array.shape)
+    if where := first_non_finite(array):
+        raise TribeError(f"{name} holds {where}; extract the features again, in fp32 if they overflowed")
+    return array
+
+
+def _checked_duration(value: Any) -> float:
+    number = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
+    if number.size != 1 or number.dtype.kind not in "fiu":
+        raise TribeError("duration must be one number, in seconds")
+    seconds = float(number.item())
+    if not 0 < seconds <= MAX_HOURS * 3600:
+        raise TribeError(
+            f"duration is {seconds:g}; it must be in seconds, above 0 and at most {MAX_HOURS} hours"
+        )
+    return seconds
+
+
+def _write_safetensors(path: Path, arrays: dict[str, Any], record: str) -> None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    try:
+        save_file({name: np.asarray(x, order="C") for name, x in arrays.items()}, path, {RECORD_KEY: record})
+    except SafetensorError as error:
+        raise OSError(str(error)) from error

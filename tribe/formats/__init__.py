@@ -1,0 +1,78 @@
+"""Prediction -> files. A path's suffix picks the format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tribe.errors import TribeError, about
+from tribe.formats import arrays, nifti, sidecar
+from tribe.prediction import Prediction, Progress
+from tribe.staging import Writer, check_writable, write_together
+
+
+@dataclass(frozen=True)
+class Format:
+    suffix: str
+    write: Callable[[Prediction, Path, Progress | None], None]
+    check: Callable[[Prediction], None]  # raises if the prediction cannot take this format
+    row_bytes: int | None = None  # for a volume; other formats take the size of the data
+
+    @property
+    def is_volume(self) -> bool:
+        return self.row_bytes is not None
+
+
+FORMATS = (
+    Format(".nii.gz", nifti.write_compressed, nifti.check, row_bytes=530_000),
+    Format(".nii", nifti.write_plain, nifti.check, row_bytes=nifti.VOLUME_BYTES),
+    Format(".npy", arrays.write_npy, arrays.check),
+    Format(".npz", arrays.write_npz, arrays.check),
+)
+# Refused by name, so that they are not taken for a NIfTI volume.
+_CIFTI = (".dtseries.nii", ".dscalar.nii", ".ptseries.nii")
+
+
+def format_of(path: Path) -> Format:
+    name = path.name.lower()
+    found = next((known for known in FORMATS if name.endswith(known.suffix)), None)
+    if found is None or name.endswith(_CIFTI):
+        raise TribeError(f"{path}: unknown format; end the name in {', '.join(f.suffix for f in FORMATS)}")
+    return found
+
+
+def sidecar_of(path: Path) -> Path | None:
+    known = format_of(path)
+    return path.with_name(path.name[: -len(known.suffix)] + ".json") if known.is_volume else None
+
+
+def check_destinations(paths: Iterable[Path], inputs: tuple[Path, ...]) -> None:
+    """Everything that can be told before there is a prediction."""
+    for path in paths:
+        companion = sidecar_of(path)
+        check_writable(path, inputs)
+        if companion:
+            check_writable(companion, inputs)
+            sidecar.check_replaceable(companion)
+
+
+def save(prediction: Prediction, paths: list[Path], progress: Progress | None) -> list[Path]:
+    check_destinations(paths, prediction.inputs)
+    writers: dict[Path, Writer] = {}
+    for path in paths:
+        known = format_of(path)
+        with about(path):
+            known.check(prediction)
+        n_bytes = known.row_bytes * len(prediction.data) if known.row_bytes else prediction.data.nbytes
+        check_writable(path, n_bytes=n_bytes)
+        writers[path] = partial(_write, known, prediction, progress)
+        if companion := sidecar_of(path):
+            writers[companion] = partial(sidecar.write, prediction)
+    write_together(writers)
+    return list(writers)
+
+
+def _write(known: Format, prediction: Prediction, progress: Progress | None, path: Path) -> None:
+    known.write(prediction, path, progress)

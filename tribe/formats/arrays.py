@@ -1,0 +1,96 @@
+"""Predictions as `.npy` and `.npz`: ours, and the bare arrays that Meta's code leaves."""
+
+from __future__ import annotations
+
+import math
+import os
+import reprlib
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from tribe import arrays
+from tribe.errors import TribeError
+from tribe.prediction import Prediction, Progress, Provenance
+
+FORMAT, FORMAT_VERSION = "prediction", 1
+KEY = "preds"
+MAX_VALUES = 2 * arrays.MAX_HOURS * 3600 * 20484  # a day of the whole cortex, at up to two rows a second
+
+
+def check(prediction: Prediction) -> None:
+    if where := arrays.first_non_finite(prediction.data):
+        raise TribeError(f"not written, because the prediction holds {where}; predict it again")
+
+
+def write_npy(prediction: Prediction, path: Path, progress: Progress | None) -> None:
+    data = np.ascontiguousarray(prediction.data)
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(data))
+        file.write(data.data)  # np.save would hide why a write failed
+
+
+def write_npz(prediction: Prediction, path: Path, progress: Progress | None) -> None:
+    record = arrays.encode_record(
+        FORMAT,
+        FORMAT_VERSION,
+        repetition_time=prediction.repetition_time,
+        hemodynamic_offset=prediction.hemodynamic_offset,
+        provenance=asdict(prediction.provenance),
+    )
+    arrays.write_npz(path, {KEY: prediction.data, "times": prediction.times}, record)
+
+
+def load_prediction(path: str | os.PathLike[str]) -> Prediction:
+    """Open a `.npy` or `.npz` of (rows, vertices). One that another program wrote is taken to have a TR of 1 s."""
+    path = Path(path).expanduser()
+    with arrays.reading(path) as file:
+        record: dict[str, Any] = {}
+        if arrays.starts_with(file, b"PK"):
+            data, record = _read_npz(file)
+        elif arrays.starts_with(file, b"\x93NUMPY"):
+            data = arrays.read_npy(file, "the prediction", path.stat().st_size, _check_shape)
+        elif path.suffix.lower() in (".npy", ".npz"):
+            raise TribeError(arrays.DAMAGED)
+        else:
+            raise TribeError("not a saved prediction; give a .npy or .npz of (rows, vertices)")
+        return Prediction(np.atleast_2d(data), inputs=(path,), **_recorded(record))
+
+
+def _read_npz(file: IO[bytes]) -> tuple[Any, dict[str, Any]]:
+    archive = arrays.Npz(file)
+    names = {name.lower(): name for name in archive.names}
+    if KEY not in names and names.keys() & {"text", "audio", "video"}:
+        raise TribeError("these are features, not a prediction; run `tribe predict` on them")
+    if KEY not in names and len(names) != 1:
+        raise TribeError(
+            f"no key is named {KEY} (found {reprlib.repr(archive.names)}); rename the prediction's"
+        )
+    data = archive.read(names.get(KEY, archive.names[0]), _check_shape)
+    return data, arrays.decode_record(archive.record(), FORMAT, FORMAT_VERSION)
+
+
+def _check_shape(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) not in (1, 2) or min(shape) <= 0:
+        raise TribeError(f"{name} has shape {shape}; expected (rows, vertices), neither zero")
+    if math.prod(shape) > MAX_VALUES:
+        raise TribeError(f"{name} has shape {shape}, beyond the limit of {arrays.MAX_HOURS} hours; split it")
+
+
+def _recorded(record: dict[str, Any]) -> dict[str, Any]:
+    if not record:
+        return {}
+    try:
+        stored = {
+            field.name: record["provenance"].get(field.name, field.default) for field in fields(Provenance)
+        }
+        stored["modalities"] = stored["modalities"] and tuple(stored["modalities"])
+        return {
+            "repetition_time": float(record["repetition_time"]),
+            "hemodynamic_offset": float(record["hemodynamic_offset"]),
+            "provenance": Provenance(**stored),
+        }
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise TribeError(f"its '{arrays.RECORD_KEY}' entry is damaged; save the file again") from error

@@ -1,0 +1,51 @@
+"""CUDA graphs, because launching the kernels from Python takes longer than running them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Captured:
+    graph: torch.cuda.CUDAGraph
+    features: Tensor
+    present: Tensor
+    out: Tensor
+
+
+class Graphs:
+    """One graph per batch bucket, a power of two. They share memory: a result lasts until the next call."""
+
+    def __init__(self, network: Callable[[Tensor, Tensor], Tensor], device: torch.device) -> None:
+        self._network, self._device = network, device
+        self._stream = torch.cuda.Stream(device)
+        self._pool = torch.cuda.graph_pool_handle()
+        self.captured: dict[int, Captured] = {}
+
+    def __call__(self, features: Tensor, present: Tensor) -> Tensor:
+        """The inputs may be on any device."""
+        count = len(features)
+        bucket = 1 << (count - 1).bit_length()
+        if bucket not in self.captured:
+            self.captured[bucket] = self._capture(
+                torch.zeros(bucket, *features.shape[1:], device=self._device),
+                torch.zeros(bucket, present.shape[1], dtype=torch.bool, device=self._device),
+            )
+        captured = self.captured[bucket]
+        captured.features[:count].copy_(features)
+        captured.present[:count].copy_(present)
+        captured.graph.replay()
+        return captured.out[:count]
+
+    def _capture(self, features: Tensor, present: Tensor) -> Captured:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            self._network(features, present)  # compiles and loads the kernels, which a capture may not
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            out = self._network(features, present)
+        return Captured(graph, features, present, out)

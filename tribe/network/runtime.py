@@ -1,0 +1,101 @@
+"""Which device, backend and precision run, and why."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from dataclasses import dataclass
+
+import torch
+
+from tribe.errors import TribeError
+from tribe_weights import Config
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+OLDEST_ARCHITECTURE = 80  # below it, Triton emits no tensor-core instructions
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    backend: str
+    precision: str
+    reason: str  # why this backend
+
+    @classmethod
+    def choose(cls, device: str, backend: str, precision: str, config: Config | None = None) -> Runtime:
+        """Resolve each `auto`. A choice made by name runs or raises; it is never swapped."""
+        place = _find_device(device)
+        if precision == "auto":
+            precision = "fp32" if place.type == "cpu" else "fp16"
+        if backend == "torch":
+            return cls(place, "torch", precision, "asked for by name")
+        if backend == "triton" and place.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
+            if precision == "bf16":
+                raise TribeError("Triton's interpreter computes bf16 wrongly; use fp32 or fp16")
+            obstacle = _import_obstacle() or _size_obstacle(config)
+        else:
+            obstacle = _device_obstacle(place) or _import_obstacle() or _size_obstacle(config)
+        if obstacle is None:
+            return cls(place, "triton", precision, "the fused kernels run on this device")
+        if backend == "triton":
+            raise TribeError(f"the triton backend cannot run: {obstacle}; use the torch or auto backend")
+        return cls(place, "torch", precision, obstacle)
+
+    @property
+    def architecture(self) -> int:
+        """Compute capability as one number, or 0 off CUDA."""
+        return _architecture(self.device)
+
+
+def _architecture(device: torch.device) -> int:
+    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
+    return 10 * major + minor
+
+
+def _find_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise TribeError("device mps needs a Mac with a Metal GPU; use the cpu device")
+    if not name.startswith("cuda"):
+        return torch.device(name)
+    if not torch.cuda.is_available():
+        cause = "sees no GPU" if torch.backends.cuda.is_built() else "was built without CUDA"
+        raise TribeError(f"device {name} is not available: this PyTorch {cause}; use the cpu device")
+    index = torch.cuda.current_device() if name == "cuda" else int(name.removeprefix("cuda:"))
+    if index >= torch.cuda.device_count():
+        raise TribeError(
+            f"device {name} does not exist; the last one is cuda:{torch.cuda.device_count() - 1}"
+        )
+    return torch.device("cuda", index)
+
+
+def _device_obstacle(device: torch.device) -> str | None:
+    if device.type != "cuda" or torch.version.hip:
+        return "the kernels need an NVIDIA GPU"
+    if _architecture(device) < OLDEST_ARCHITECTURE:
+        return f"the kernels need sm_{OLDEST_ARCHITECTURE} (Ampere) or later, and this is sm_{_architecture(device)}"
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        return "TRITON_INTERPRET is set, and the interpreter runs on the cpu device"
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        return "Triton needs a C compiler, and neither gcc nor clang is installed"
+    return None
+
+
+def _import_obstacle() -> str | None:
+    try:
+        import tribe.network.fused  # noqa: F401
+    except ImportError as error:
+        return f"Triton 3.6 or later is not installed ({error})"
+    return None
+
+
+def _size_obstacle(config: Config | None) -> str | None:
+    from tribe_kernels.encoder.plans import MAX_HEAD_DIM
+
+    if config and (config.head_dim > MAX_HEAD_DIM or config.head_dim % 8 or config.feed_forward % 8):
+        return (
+            f"the kernels need widths that are multiples of 8, and heads of at most {MAX_HEAD_DIM} channels"
+        )
+    return None

@@ -1,0 +1,84 @@
+"""A whole input, matched to a checkpoint and cut into the windows that the network reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tribe.arrays import Array
+from tribe.errors import TribeError, warn
+from tribe.features import Features, check_shape
+from tribe.network.layouts import channels_by_steps
+from tribe_weights.config import FEATURE_RATE, Config
+
+
+@dataclass(frozen=True)
+class Windows:
+    config: Config
+    arrays: dict[str, Array]  # modality -> (channels, steps)
+    duration: float
+
+    @classmethod
+    def of(cls, features: Features, config: Config, modalities: Iterable[str] | None = None) -> Windows:
+        """Keep the named modalities, or all that the input has. Those left out still count for its duration."""
+        where = f"{features.source}: " if features.source else ""
+        wanted = list(features.arrays if modalities is None else modalities)
+        for name in wanted:
+            if name not in features.arrays:
+                raise TribeError(f"{name} was asked for, but there is only {_listed(features.arrays)}")
+        if not (kept := [name for name in config.inputs if name in wanted]):
+            raise TribeError(
+                f"these weights read {_listed(config.inputs)}, not {_listed(wanted)}; use other weights"
+            )
+        if unread := [name for name in wanted if name not in kept]:
+            warn(f"{where}these weights were trained without {_listed(unread)}, so it is not used")
+
+        arrays, steps = {}, 0
+        for name, array in features.arrays.items():
+            try:
+                size = config.inputs[name]
+                arrays[name] = channels_by_steps(name, array, size, config.average_groups)
+            except (KeyError, TribeError):
+                if name in kept:
+                    raise
+                # An unused modality need not fit these weights; in the standard layout it still has a length.
+                steps = max(steps, array.shape[-1] if array.ndim == 3 else 0)
+            else:
+                check_shape(name, arrays[name].shape)
+                steps = max(steps, arrays[name].shape[1])
+        length = steps / FEATURE_RATE
+        duration = features.duration or length
+        if abs(duration - length) > 1:
+            effect = "the rest is predicted from padding" if duration > length else "the rest gets no rows"
+            warn(f"{where}the duration is {duration:g} s, but the features last {length:g} s; {effect}")
+        return cls(config, {name: arrays[name] for name in kept}, duration)
+
+    @property
+    def n_rows(self) -> int:
+        """Row k exists if k·TR is before the end."""
+        return max(1, math.ceil(self.duration / self.config.repetition_time - 1e-9))
+
+    def __len__(self) -> int:
+        return math.ceil(self.n_rows / self.config.window_rows)
+
+    def batch(self, first: int, count: int) -> tuple[Array, NDArray[np.bool_]]:
+        """features [count, C, T], zero past a modality's end, and present [count, M]."""
+        steps = self.config.window_steps
+        features = np.zeros((count, self.config.input_channels, steps), np.float32)
+        channel = 0
+        for name, size in self.config.inputs.items():
+            if name in self.arrays:
+                for i in range(count):
+                    piece = self.arrays[name][:, (first + i) * steps : (first + i + 1) * steps]
+                    features[i, channel : channel + size.channels, : piece.shape[1]] = piece
+            channel += size.channels
+        # Present means present anywhere in the input, also in a window that holds none of it.
+        return features, np.tile([name in self.arrays for name in self.config.features], (count, 1))
+
+
+def _listed(names: Iterable[str]) -> str:
+    return " and ".join(names)

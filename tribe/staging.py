@@ -1,0 +1,89 @@
+"""Output files that appear whole and together, or not at all."""
+
+from __future__ import annotations
+
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from tribe.errors import TribeError
+
+Writer = Callable[[Path], object]
+
+
+def write_together(writers: Mapping[Path, Writer]) -> None:
+    """Have each writer fill a temporary file beside its destination; rename them once all are complete."""
+    staged: dict[Path, Path] = {}
+    made_folders: list[Path] = []
+    try:
+        for path, write in writers.items():
+            target = _real(path)
+            made_folders += reversed([folder for folder in target.parents if not folder.exists()])
+            target.parent.mkdir(parents=True, exist_ok=True)
+            staged[path] = part = _temporary_in(target.parent)
+            part.touch(exist_ok=False)
+            mode = (target if target.exists() else part).stat().st_mode
+            write(part)
+            with part.open("rb+") as file:
+                os.fsync(file.fileno())
+            with suppress(OSError):  # some network and FAT disks have no permissions
+                part.chmod(mode)
+        for path, part in staged.items():
+            part.replace(_real(path))
+    except BaseException as error:
+        for part in staged.values():
+            with suppress(OSError):
+                part.unlink()
+        for folder in reversed(made_folders):
+            with suppress(OSError):
+                folder.rmdir()
+        if isinstance(error, OSError):
+            raise _cannot_write(path, error) from error
+        raise
+
+
+def check_writable(path: Path, inputs: Iterable[Path] = (), n_bytes: int = 0) -> None:
+    """Raise unless a file of about `n_bytes` can be written here without harm to an input."""
+    try:
+        target = _real(path)
+        if target.exists():
+            if not target.is_file():
+                raise TribeError(f"{path} exists and is not a regular file; choose another name")
+            if any(source.exists() and target.samefile(source) for source in inputs):
+                raise TribeError(f"{path} is an input, and inputs are never overwritten; choose another name")
+        folder = next(folder for folder in target.parents if folder.exists())
+        if not folder.is_dir():
+            raise TribeError(f"{path} cannot be written: {folder} is not a folder; choose another place")
+        probe = _temporary_in(folder)
+        try:
+            probe.write_bytes(b"\0")
+        finally:
+            with suppress(OSError):
+                probe.unlink()
+        usage = shutil.disk_usage(folder)
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+    if usage.total and n_bytes > usage.free:  # some mounted stores report no sizes at all
+        raise TribeError(
+            f"{path} needs about {n_bytes / 1e6:,.0f} MB, and its disk has {usage.free / 1e6:,.0f} MB free; "
+            "free some space or choose another place"
+        )
+
+
+def _real(path: Path) -> Path:
+    """Where the bytes go. A link is written through, not replaced."""
+    return Path(os.path.realpath(path))
+
+
+def _temporary_in(folder: Path) -> Path:
+    return folder / f".tribe-{secrets.token_hex(8)}.part"
+
+
+def _cannot_write(path: Path, error: OSError) -> TribeError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = "free some space or choose another place" if full else "choose another place"
+    return TribeError(f"{path} cannot be written: {error.strerror or error}; {remedy}")

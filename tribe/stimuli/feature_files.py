@@ -1,0 +1,121 @@
+"""Features under their keys: `.npz`, `.safetensors`, or a mapping in memory."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import reprlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from tribe.arrays import (
+    DAMAGED,
+    RECORD_KEY,
+    Npz,
+    ShapeCheck,
+    check_scalar,
+    decode_record,
+    reading,
+    starts_with,
+)
+from tribe.errors import TribeError, warn
+from tribe.features import FORMAT, FORMAT_VERSION, Features, Source, check_shape
+from tribe.stimuli.modality_files import read_modality_file
+from tribe_weights.config import MODALITIES
+
+_KEYS = (*MODALITIES, "duration")
+_ONE_MODALITY = "name its modality with --text-features, --audio-features or --video-features"
+
+
+def read_feature_file(path: Path) -> Features:
+    """Read a feature file, whose container is told by its content."""
+    with reading(path) as file:
+        if path.suffix.lower() in (".npy", ".pt", ".bin"):
+            raise TribeError(f"a {path.suffix} file holds one array; {_ONE_MODALITY}")
+        if starts_with(file, b"PK"):
+            values, record = _read_npz(file, path)
+        elif starts_with(file, b'{"', offset=8):
+            values, record = _read_safetensors(path)
+        elif starts_with(file, b"\x93NUMPY"):
+            raise TribeError(f"this is a .npy file with one array; {_ONE_MODALITY}")
+        elif path.suffix.lower() in (".npz", ".safetensors"):
+            raise TribeError(DAMAGED)
+        else:
+            raise TribeError("not a feature file; give text, audio or video features as .npz or .safetensors")
+        made_up = bool(decode_record(record, FORMAT, FORMAT_VERSION).get("made_up"))
+        return Features(**values, made_up=made_up, source=_source([path]))
+
+
+def from_mapping(given: Mapping[str, Any]) -> Features:
+    values = {key: given[name] for key, name in _known_keys(given, "").items()}
+    paths = []
+    for key in MODALITIES:
+        if isinstance(values.get(key), str | os.PathLike):
+            paths.append(Path(values[key]).expanduser())
+            values[key] = read_modality_file(paths[-1], key)
+    made_up = RECORD_KEY in given and decode_record(str(given[RECORD_KEY]), FORMAT, FORMAT_VERSION).get(
+        "made_up"
+    )
+    return Features(**values, made_up=bool(made_up), source=_source(paths) if paths else None)
+
+
+def _known_keys(names: Iterable[str], prefix: str) -> dict[str, str]:
+    """Our key -> its spelling among `names`."""
+    known: dict[str, str] = {}
+    others = []
+    for name in names:
+        key = str(name).lower()
+        if key in known:
+            raise TribeError(f"the keys {known[key]!r} and {name!r} mean the same; keep one")
+        if key in _KEYS:
+            known[key] = name
+        elif key != RECORD_KEY:
+            others.append(name)
+    if not known.keys() & set(MODALITIES):
+        if "preds" in others:
+            raise TribeError("this is a prediction, not features; convert it with `tribe export`")
+        raise TribeError(
+            f"no key is named text, audio or video (found {reprlib.repr([*known, *others])}); rename them"
+        )
+    if others:
+        warn(f"{prefix}ignoring the unknown keys {reprlib.repr(others)}; known are {', '.join(_KEYS)}")
+    return known
+
+
+def _shape_check(key: str) -> ShapeCheck:
+    return check_scalar if key == "duration" else check_shape
+
+
+def _read_npz(file: IO[bytes], path: Path) -> tuple[dict[str, Any], str | None]:
+    archive = Npz(file)
+    keys = _known_keys(archive.names, f"{path}: ")
+    return {key: archive.read(name, _shape_check(key)) for key, name in keys.items()}, archive.record()
+
+
+def _read_safetensors(path: Path) -> tuple[dict[str, Any], str | None]:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, framework="numpy") as file:
+            keys = _known_keys(file.keys(), f"{path}: ")
+            for key, name in keys.items():
+                _shape_check(key)(name, tuple(file.get_slice(name).get_shape()))
+            types = [file.get_slice(name).get_dtype() for name in keys.values()]
+        # NumPy has no bfloat16 or 8-bit floats, and torch is slow to import.
+        in_numpy = all(kind in ("F16", "F32", "F64") or kind[0] in "IU" for kind in types)
+        with safe_open(path, framework="numpy" if in_numpy else "pt") as file:
+            return {key: file.get_tensor(name) for key, name in keys.items()}, (file.metadata() or {}).get(
+                RECORD_KEY
+            )
+    except SafetensorError as error:
+        raise TribeError(DAMAGED) from error
+
+
+def _source(paths: list[Path]) -> Source:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while chunk := file.read(2**20):
+                digest.update(chunk)
+    return Source(tuple(paths), digest.hexdigest())

@@ -1,0 +1,111 @@
+"""Reading a checkpoint's files, without running anything that they hold."""
+
+from __future__ import annotations
+
+import json
+import pickle
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tribe_weights.errors import WeightsError, first_line
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+CONFIG_NAME = "config.yaml"
+WEIGHTS_NAMES = ("model.safetensors", "best.safetensors", "best.ckpt")  # in order of preference
+
+_LFS_POINTER = b"version https://git-lfs"
+_DAMAGED = "is cut off or damaged; download or copy it again"
+
+
+@dataclass(frozen=True)
+class TensorFile:
+    tensors: dict[str, Tensor]
+    build_args: Any = None
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+def build_args_names(weights_name: str) -> tuple[str, str]:
+    """The names that build arguments have beside a safetensors file, in order of preference."""
+    return f"{Path(weights_name).stem}_build_args.json", "build_args.json"
+
+
+def read_text(path: Path) -> str:
+    content = _read_start(path, 2**22)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise WeightsError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise WeightsError(f"{path} is not valid JSON: {first_line(error)}") from error
+
+
+def read_tensors(path: Path) -> TensorFile:
+    """Map a `torch.save` or safetensors file, told apart by content."""
+    start = _read_start(path, 64)
+    if start.startswith(b"PK\x03\x04"):
+        file = _read_lightning(path)
+    elif start[8:9] == b"{":
+        file = _read_safetensors(path)
+    else:
+        raise WeightsError(f"{path} is neither a safetensors file nor a PyTorch checkpoint")
+    tensors = {name.removeprefix("model."): tensor for name, tensor in file.tensors.items()}
+    if len(tensors) < len(file.tensors):
+        raise WeightsError(f"{path} holds a tensor both with and without the prefix 'model.'")
+    return TensorFile(tensors, file.build_args, file.metadata)
+
+
+def _read_start(path: Path, size: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            start = file.read(size)
+    except OSError as error:
+        raise WeightsError(f"{path} cannot be read: {first_line(error)}") from error
+    if not start:
+        raise WeightsError(f"{path} is empty; download or copy it again")
+    if start.startswith(_LFS_POINTER):
+        raise WeightsError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull` there")
+    return start
+
+
+def _read_lightning(path: Path) -> TensorFile:
+    import torch
+
+    if not zipfile.is_zipfile(path):
+        raise WeightsError(f"{path} {_DAMAGED}")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except pickle.UnpicklingError as error:
+        raise WeightsError(
+            f"{path} holds Python objects besides tensors, and loading those could run code; "
+            "save only its state_dict and model_build_args"
+        ) from error
+    except Exception as error:  # a damaged archive or pickle can raise nearly anything
+        raise WeightsError(f"{path} {_DAMAGED}") from error
+    state = content.get("state_dict") if isinstance(content, dict) else None
+    if not isinstance(state, dict) or not all(
+        isinstance(name, str) and isinstance(tensor, torch.Tensor) for name, tensor in state.items()
+    ):
+        raise WeightsError(f"{path} has no state_dict of tensors, so it is not a TRIBE checkpoint")
+    return TensorFile(
+        {name: tensor.detach() for name, tensor in state.items()}, content.get("model_build_args")
+    )
+
+
+def _read_safetensors(path: Path) -> TensorFile:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, framework="pt") as file:
+            names = file.keys()
+            return TensorFile({name: file.get_tensor(name) for name in names}, metadata=file.metadata() or {})
+    except SafetensorError as error:
+        raise WeightsError(f"{path} {_DAMAGED}") from error

@@ -1,0 +1,109 @@
+"""Checkpoints on the Hugging Face hub, through its cache."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tribe_weights.errors import HubError, first_line
+from tribe_weights.files import CONFIG_NAME, WEIGHTS_NAMES, build_args_names
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
+
+
+def is_hub_id(name: str) -> bool:
+    """Whether the name reads as `owner/repository[@revision]` and not as a file."""
+    return bool(_HUB_ID.fullmatch(name)) and not name.endswith((".ckpt", ".safetensors", ".yaml"))
+
+
+def cached(name: str) -> Path | None:
+    """The weights file if the cache holds it. This never touches the network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, _, revision = name.partition("@")
+    with _explained(name):
+        found = [
+            try_to_load_from_cache(repository, file, revision=revision or None) for file in WEIGHTS_NAMES
+        ]
+    return next((Path(path) for path in found if isinstance(path, str)), None)
+
+
+def fetch(name: str, *, refresh: bool = False) -> Path:
+    """The weights file, downloaded with its config if need be. Its folder is named for the commit.
+
+    A cached copy is used without asking the hub, so that results do not change under a running
+    study and an offline machine never waits. `refresh` asks the hub for the current commit.
+    """
+    if not refresh and (weights := cached(name)):
+        return weights
+    check_access(name)  # a download would retry for long, and then fall back to a stale copy in silence
+    repository, _, revision = name.partition("@")
+    with _explained(name):
+        return _download(repository, revision or None)
+
+
+def check_access(name: str) -> None:
+    """Raise unless the hub answers and lets this user read the repository."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    repository, _, revision = name.partition("@")
+    with _explained(name), suppress(errors.RemoteEntryNotFoundError):
+        get_hf_file_metadata(hf_hub_url(repository, CONFIG_NAME, revision=revision or None), timeout=10)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except HubError:
+        raise
+    except Exception as error:  # the HTTP client, and so its exceptions, differ between hub releases
+        raise HubError(f"{name}: {_explain(error)}") from error
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    # The weights come last, so that a cached weights file means a complete checkpoint.
+    if config := _first_that_exists(repository, revision, [CONFIG_NAME]):
+        revision = config.parent.name
+    for name in WEIGHTS_NAMES:
+        if name.endswith(".safetensors"):
+            _first_that_exists(repository, revision, build_args_names(name))
+        if weights := _first_that_exists(repository, revision, [name]):
+            return weights
+    raise HubError(f"{repository}: the repository has none of {', '.join(WEIGHTS_NAMES)}; check the name")
+
+
+def _first_that_exists(repository: str, revision: str | None, names: Iterable[str]) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    for name in names:
+        try:
+            return Path(hf_hub_download(repository, name, revision=revision))
+        except errors.RemoteEntryNotFoundError:
+            continue
+    return None
+
+
+def _explain(error: BaseException) -> str:
+    from huggingface_hub import constants, errors
+
+    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__
+    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+    if isinstance(error, errors.GatedRepoError):
+        return "the repository is gated; request access on its hub page, then run `hf auth login`"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "the repository has no such revision; check what follows the @"
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status == 404:
+        return "no such folder here and no such repository on the hub; check the name, or run `hf auth login`"
+    if status in (401, 403):
+        return f"the hub refused the download (HTTP {status}); run `hf auth login`, or name a local copy"
+    if status:
+        return f"the hub failed (HTTP {status}); try again later, or name a local copy"
+    if constants.HF_HUB_OFFLINE:
+        return "not in the cache, and HF_HUB_OFFLINE is set; run `tribe weights pull` online first"
+    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
+        return f"cannot write to the hub's cache ({first_line(error)}); free space, or set HF_HOME"
+    return f"the hub cannot be reached ({first_line(error)}); check the connection, or name a local copy"

@@ -1,0 +1,94 @@
+"""From a name or a path to a validated checkpoint."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from tribe_weights import hub
+from tribe_weights.checkpoint import Checkpoint, Origin
+from tribe_weights.errors import WeightsError, first_line
+from tribe_weights.files import (
+    CONFIG_NAME,
+    WEIGHTS_NAMES,
+    build_args_names,
+    read_json,
+    read_tensors,
+    read_text,
+)
+from tribe_weights.native import read_embedded
+
+PUBLISHED = "facebook/tribev2"
+UNTRAINED = "untrained"
+
+_LICENCES = dict.fromkeys((PUBLISHED, f"{PUBLISHED}-mini", f"{PUBLISHED}-subcortical"), "CC BY-NC 4.0")
+
+
+def load(weights: str | os.PathLike[str] = PUBLISHED, *, refresh: bool = False) -> Checkpoint:
+    """Open `untrained`, a local folder or file, or a hub id with an optional `@revision`, in that order.
+
+    `refresh` asks the hub for its current commit even if the cache holds one.
+    """
+    if weights == UNTRAINED:
+        from tribe_weights.untrained import untrained
+
+        return untrained()
+    if not os.fspath(weights):
+        raise WeightsError("the name of the weights is empty; give a folder, a file or a hub id")
+    if isinstance(weights, str) and is_on_hub(weights):
+        file, repository = hub.fetch(weights, refresh=refresh), weights.partition("@")[0]
+        return _open(file, Origin(repository, revision=file.parent.name, licence=_LICENCES.get(repository)))
+    path = Path(weights)
+    try:
+        path = path.expanduser()
+        if not path.exists():
+            raise WeightsError(f"{path}: no such file or folder, and not a hub id such as {PUBLISHED}")
+        file = _weights_in(path) if path.is_dir() else path
+    except (OSError, RuntimeError) as error:
+        raise WeightsError(f"{path} cannot be read: {first_line(error)}") from error
+    return _open(file, Origin(Path(os.path.abspath(path)).name))  # noqa: PTH100 (a link keeps its name)
+
+
+def is_on_hub(name: str) -> bool:
+    """Whether `load` would look for this name on the hub."""
+    return hub.is_hub_id(name) and not os.path.lexists(name)
+
+
+def _weights_in(folder: Path) -> Path:
+    if known := [folder / name for name in WEIGHTS_NAMES if (folder / name).exists()]:
+        return known[0]
+    others = sorted(
+        path
+        for path in folder.iterdir()
+        if path.suffix in (".safetensors", ".ckpt") and not path.name.startswith(".")
+    )
+    if not others:
+        raise WeightsError(f"{folder} holds no weights; expected best.ckpt or model.safetensors in it")
+    if len(others) > 1:
+        raise WeightsError(f"{folder} holds several weights files; name one, such as {others[0]}")
+    return others[0]
+
+
+def _open(path: Path, origin: Origin) -> Checkpoint:
+    file, files = read_tensors(path), [path]
+    if embedded := read_embedded(file.metadata, path):
+        config_text, build_args = embedded.config_text, embedded.build_args
+        licence, untrained = embedded.origin.licence, embedded.origin.untrained
+        origin = (
+            Origin(origin.name, origin.revision, licence, untrained) if origin.revision else embedded.origin
+        )
+    else:
+        files.append(path.with_name(CONFIG_NAME))
+        if not files[-1].exists():
+            raise WeightsError(f"{path} has no {CONFIG_NAME} beside it; copy the one that came with it")
+        config_text, build_args = read_text(files[-1]), file.build_args
+        beside = [
+            path.with_name(name) for name in build_args_names(path.name) if path.with_name(name).exists()
+        ]
+        if build_args is None and beside:
+            files.append(beside[0])
+            build_args = read_json(beside[0])
+    try:
+        return Checkpoint.validated(file.tensors, config_text, build_args, origin, tuple(files))
+    except WeightsError as error:
+        raise WeightsError(f"{path}: {error}") from error
