@@ -68,9 +68,8 @@ def print_profile(name: str, run: Run, repeats: int = 30) -> None:
     print(f"  profile of {name}: ms a batch, launches, kernel")
     for event in sorted(profile.key_averages(), key=lambda event: -event.device_time_total)[:12]:
         if event.device_time_total:
-            print(
-                f"    {event.device_time_total / repeats / 1e3:7.3f} {event.count // repeats:3} {event.key[:70]}"
-            )
+            ms = event.device_time_total / repeats / 1e3
+            print(f"    {ms:7.3f} {event.count // repeats:3} {event.key[:70]}")
 
 
 @torch.no_grad()

@@ -64,9 +64,7 @@ def main() -> None:
     np.savez_compressed(SURFACE_FILE, **vars(surface))
     projection = build_projection(surface, MNI152_2MM)
     projection.save(PROJECTION_FILE)
-    print(
-        f"{surface.cortex.sum()} cortex vertices, {len(projection.voxels)} voxels, {projection.weights.nnz} weights"
-    )
+    print(f"{len(projection.voxels)} voxels, {projection.weights.nnz} weights")
 
 
 if __name__ == "__main__":

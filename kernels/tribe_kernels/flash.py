@@ -124,11 +124,10 @@ def _block_for(size: int) -> int:
 
 
 def flash_attention(q: Tensor, k: Tensor, v: Tensor, *, tiles: Tiles) -> Tensor:
-    """Attention without a mask. The result is laid out as [B, M, H, D], so merging its heads copies nothing."""
+    """Attention without a mask. The result is stored as [B, M, H, D], so merging heads copies nothing."""
     if q.ndim != 4 or k.shape != v.shape or k.shape[:2] + k.shape[3:] != q.shape[:2] + q.shape[3:]:
-        raise ValueError(
-            f"expected q [B, H, M, D] and k, v [B, H, N, D], got {list(q.shape)}, {list(k.shape)}, {list(v.shape)}"
-        )
+        shapes = ", ".join(str(list(x.shape)) for x in (q, k, v))
+        raise ValueError(f"expected q [B, H, M, D] and k, v [B, H, N, D], got {shapes}")
     if any(x.stride(3) != 1 for x in (q, k, v)):
         raise ValueError("the last axis of q, k and v must be contiguous")
     batch, n_heads, n_queries, head_dim = q.shape

@@ -11,7 +11,7 @@ import torch
 
 @dataclass(frozen=True)
 class Tiles:
-    """A launch configuration: tiles of m rows and n columns, summed k at a time. In attention, n counts keys."""
+    """Tiles of m rows and n columns, summed k at a time. In attention, n counts keys."""
 
     m: int
     n: int

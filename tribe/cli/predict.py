@@ -104,9 +104,8 @@ def run(
         prediction = model.predict(features, subject=subject, modalities=modalities, progress=progress)
     made = prediction.provenance
     used = made.modalities or ()
-    console.say(
-        f"Predicted from {', '.join(used)} with {made.weights} ({model.device}, {made.backend}, {made.precision})"
-    )
+    how = f"{model.device}, {made.backend}, {made.precision}"
+    console.say(f"Predicted from {', '.join(used)} with {made.weights} ({how})")
     if absent := [name for name in model.config.inputs if name not in used]:
         console.say(f"Absent: {', '.join(absent)}")
     return prediction

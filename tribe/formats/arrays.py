@@ -44,7 +44,7 @@ def write_npz(prediction: Prediction, path: Path, progress: Progress | None) -> 
 
 
 def load_prediction(path: str | os.PathLike[str]) -> Prediction:
-    """Open a `.npy` or `.npz` of (rows, vertices). One that another program wrote is taken to have a TR of 1 s."""
+    """Open a `.npy` or `.npz` of (rows, vertices). A bare array is taken to have a TR of 1 s."""
     path = Path(path).expanduser()
     with arrays.reading(path) as file:
         record: dict[str, Any] = {}

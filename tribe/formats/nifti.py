@@ -25,7 +25,7 @@ MAX_NIFTI1_VOLUMES = 32767
 def check_vertices(n_vertices: int) -> None:
     if n_vertices != N_VERTICES:
         raise TribeError(
-            f"a volume needs the {N_VERTICES} vertices of fsaverage5 in each row, and there are {n_vertices}; "
+            f"a volume needs the {N_VERTICES} vertices of fsaverage5 in each row, not {n_vertices}; "
             "write .npz or .npy instead"
         )
 

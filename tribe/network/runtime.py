@@ -75,7 +75,7 @@ def _device_obstacle(device: torch.device) -> str | None:
     if device.type != "cuda" or torch.version.hip:
         return "the kernels need an NVIDIA GPU"
     if _architecture(device) < OLDEST_ARCHITECTURE:
-        return f"the kernels need sm_{OLDEST_ARCHITECTURE} (Ampere) or later, and this is sm_{_architecture(device)}"
+        return f"the kernels need sm_{OLDEST_ARCHITECTURE} or later, not sm_{_architecture(device)}"
     if os.environ.get("TRITON_INTERPRET") == "1":
         return "TRITON_INTERPRET is set, and the interpreter runs on the cpu device"
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):

@@ -24,7 +24,7 @@ class Windows:
 
     @classmethod
     def of(cls, features: Features, config: Config, modalities: Iterable[str] | None = None) -> Windows:
-        """Keep the named modalities, or all that the input has. Those left out still count for its duration."""
+        """Keep the named modalities, or else all. Those left out still count for the duration."""
         where = f"{features.source}: " if features.source else ""
         wanted = list(features.arrays if modalities is None else modalities)
         for name in wanted:
