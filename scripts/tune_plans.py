@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import functools
 import multiprocessing
+import statistics
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,7 +25,8 @@ from tribe.network.runtime import Runtime
 from tribe_kernels.encoder.plans import PLANS, Plan, plan_for
 from tribe_kernels.tiles import Tiles
 
-MARGIN = 0.997  # a candidate must beat the noise between two timings
+ROUNDS = 5
+MARGIN = 0.995  # a candidate must beat the noise between two timings
 
 
 def candidates(architecture: int) -> dict[str, list[Tiles]]:
@@ -47,8 +49,8 @@ def candidates(architecture: int) -> dict[str, list[Tiles]]:
     ]
     residual = [*products, direct(64, 128, 128, stages=4), staged(128, 128, 64, warps=8, registers=128)]
     project = [
-        Tiles(m, 128, k, warps=warps, stages=stages, splits=splits, tma=hopper)
-        for m, k, warps, stages in ((64, 64, 4, 3), (128, 64, 8, 3), (128, 32, 4, 4))
+        Tiles(m, 128, k, warps=m // 16, stages=4 if k == 32 else 3, blocks=blocks, splits=splits, tma=hopper)
+        for m, k, blocks in ((64, 64, 1), (128, 64, 1), (64, 32, 3), (128, 32, 3))
         for splits in (1, 2, 4, 8)
     ]
     attention = [Tiles(128, 64, warps=8), Tiles(128, 32)]
@@ -86,15 +88,20 @@ def compile_plan(plan: Plan) -> None:
         torch.cuda.synchronize()
 
 
-def milliseconds(windows: int, plan: Plan) -> float:
-    try:
-        network()(*inputs(windows), plan)
-    except OutOfResources:
-        return float("inf")
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        network()(*inputs(windows), plan)
-    return float(do_bench(graph.replay, warmup=windows, rep=10 + 2 * windows, return_mode="median"))
+def milliseconds(windows: int, plans: list[Plan]) -> dict[Plan, float]:
+    """The plans that fit take turns, because a card's clocks drift with its load."""
+    graphs, pool = {}, torch.cuda.graph_pool_handle()
+    for plan in plans:
+        with suppress(OutOfResources):
+            network()(*inputs(windows), plan)
+            graphs[plan] = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graphs[plan], pool):
+                network()(*inputs(windows), plan)
+    rounds = [
+        {plan: do_bench(graph.replay, 1, 5 + windows, return_mode="median") for plan, graph in graphs.items()}
+        for _ in range(ROUNDS)
+    ]
+    return {plan: statistics.median(times[plan] for times in rounds) for plan in graphs}
 
 
 def main() -> None:
@@ -108,13 +115,14 @@ def main() -> None:
 
     for windows in options.windows:
         plan = shipped_plan(windows)
-        print(f"{windows} windows, shipped: {milliseconds(windows, plan):.3f} ms")
         for step, choices in steps.items():
-            times = {tiles: milliseconds(windows, replace(plan, **{step: tiles})) for tiles in choices}
-            best, current = min(times, key=times.__getitem__), times.get(getattr(plan, step), float("inf"))
-            if times[best] < MARGIN * current:
-                plan = replace(plan, **{step: best})
-                print(f"  {step}={best}: {current:.3f} -> {times[best]:.3f} ms", flush=True)
+            times = milliseconds(windows, [plan, *(replace(plan, **{step: tiles}) for tiles in choices)])
+            best = min(times, key=times.__getitem__)
+            if times[best] < MARGIN * times[plan]:
+                print(
+                    f"{windows} windows: {times[plan]:.3f} -> {times[best]:.3f} ms, {step}={getattr(best, step)}"
+                )
+                plan = best
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ class Tiles:
     registers: int | None = None  # a cap per thread, so that two programs fit on a multiprocessor
     persistent: int = 0  # programs per multiprocessor that walk all tiles; 0 for a program per tile
     splits: int = 1  # programs that share one tile's sum over k
+    blocks: int = 1  # neighbouring tiles that one program computes from the same rows
     tma: bool = False  # load operands with the tensor memory accelerator of sm_90 and later
     tma_out: bool = False  # move the finished tile with it too
     early: bool = False  # start loading what the epilogue needs before the product

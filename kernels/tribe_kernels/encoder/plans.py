@@ -43,7 +43,7 @@ _SM86_LARGE = _uniform(
 _direct = partial(Tiles, tma=True, early=True)
 _staged = partial(Tiles, tma=True, tma_out=True)
 _SM90_1 = Plan(
-    project=Tiles(64, 128, 64, splits=8),
+    project=Tiles(64, 128, 64, splits=8, tma=True),
     qkv=_direct(64, 128, 128, stages=4),
     attention=Tiles(64, 64),
     output=_direct(64, 64, 128, stages=6),
@@ -51,18 +51,32 @@ _SM90_1 = Plan(
     down=_direct(64, 64, 128, stages=6),
     head=Tiles(128, 128, 64, tma=True, persistent=2, halves=True),
 )
-_SM90_8 = replace(
+_SM90_2 = replace(
     _SM90_1,
+    qkv=_direct(64, 128, 64, stages=4),
+    up=_direct(64, 128, 64, stages=4),
+    head=_staged(128, 128, 64, warps=8, stages=5, persistent=1),
+)
+_SM90_4 = replace(
+    _SM90_2,
+    project=Tiles(128, 128, 64, warps=8, splits=4, tma=True),
+    qkv=_staged(128, 128, 64),
+    attention=Tiles(64, 64, stages=2),
+    output=_direct(64, 128, 128, stages=4),
+    up=_staged(128, 256, 64, warps=8, persistent=1, early=True),
+    down=_direct(64, 128, 128, stages=4),
+)
+_SM90_8 = replace(
+    _SM90_4,
     project=Tiles(64, 128, 64, splits=2),
     qkv=_staged(128, 128, 64, warps=8, stages=5, persistent=1),
-    attention=Tiles(64, 64, stages=2),
     output=_direct(64, 128, 64, stages=4),
-    up=_staged(128, 256, 64, warps=8, persistent=1, early=True),
     down=_direct(128, 128, 64, warps=8, stages=5),
+    head=_SM90_1.head,
 )
 _SM90_64 = replace(
     _SM90_8,
-    project=Tiles(64, 128, 64),
+    project=Tiles(128, 128, 32, warps=8, stages=4, blocks=3, splits=2, tma=True),
     qkv=_staged(128, 256, 64, warps=8, persistent=1, early=True, halves=True),
     attention=Tiles(128, 32, warps=8, registers=128),
     output=_staged(128, 128, 64, warps=8, registers=128),
@@ -74,7 +88,7 @@ PLANS: dict[int, dict[int, Plan]] = {
     80: {0: _SAFE, 1000: _SM80_LARGE},
     86: {0: _SAFE, 600: _SM86_LARGE},
     89: {0: _SAFE, 600: _SM86_LARGE},
-    90: {0: _SM90_1, 600: _SM90_8, 3000: _SM90_64},
+    90: {0: _SM90_1, 400: _SM90_2, 600: _SM90_4, 1000: _SM90_8, 3000: _SM90_64},
 }
 
 

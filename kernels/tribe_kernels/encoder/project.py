@@ -47,11 +47,12 @@ def _product_kernel(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    BLOCKS: tl.constexpr,  # reading and rounding the features costs more than a product, so tiles share it
     TMA: tl.constexpr,
 ) -> None:
-    column_blocks: tl.constexpr = (P + BLOCK_N - 1) // BLOCK_N
+    column_blocks: tl.constexpr = (P + BLOCKS * BLOCK_N - 1) // (BLOCKS * BLOCK_N)
     rows = tl.program_id(0) // column_blocks * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
-    output = tl.program_id(0) % column_blocks * BLOCK_N
+    output = tl.program_id(0) % column_blocks * BLOCKS * BLOCK_N
     split, modality = tl.program_id(1), tl.program_id(2)
     first, end = 0, 0
     for m in tl.static_range(M):
@@ -62,19 +63,24 @@ def _product_kernel(
     n_steps = tl.cdiv(end - first, SPLITS * BLOCK_K)
 
     features_ptr += (rows // T).to(tl.int64) * (C * T) + rows % T
-    tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    tiles = ()
+    for _ in tl.static_range(BLOCKS):
+        tiles += (tl.zeros((BLOCK_M, BLOCK_N), tl.float32),)
     for step in range(n_steps):
         k = first + (split * n_steps + step) * BLOCK_K
         channels = k + tl.arange(0, BLOCK_K)[None, :]
         a = tl.load(features_ptr + channels * T, mask=(rows < n_rows) & (channels < end), other=0.0)
-        b = load_tile(
-            weight, output, k, P, C, BLOCK_N, BLOCK_K, TMA
-        )  # zeros in a cancel what lies past the end
-        tile = accumulate(a.to(b.dtype), b.T, tile)
+        rounded, sums = a.to(weight.dtype if TMA else weight.dtype.element_ty), ()
+        for i in tl.static_range(BLOCKS):
+            # Past the modality's end, the zeros in `a` cancel the next projector's weights.
+            b = load_tile(weight, output + i * BLOCK_N, k, P, C, BLOCK_N, BLOCK_K, TMA)
+            sums += (accumulate(rounded, b.T, tiles[i]),)
+        tiles = sums
 
-    outputs = output + tl.arange(0, BLOCK_N)[None, :]
-    terms_ptr += (split * n_rows + rows).to(tl.int64) * (M * P) + modality * P + outputs
-    tl.store(terms_ptr, tile, mask=(rows < n_rows) & (outputs < P))
+    terms_ptr += (split * n_rows + rows).to(tl.int64) * (M * P) + modality * P
+    for i in tl.static_range(BLOCKS):
+        outputs = output + i * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+        tl.store(terms_ptr + outputs, tiles[i], mask=(rows < n_rows) & (outputs < P))
 
 
 @triton.jit(do_not_specialize=["n_rows"])
@@ -119,7 +125,11 @@ def project(features: Tensor, present: Tensor, projectors: Projectors, *, tiles:
     tma = tiles.tma and alignment * weight.element_size() % 16 == 0
     terms = positions.new_empty(tiles.splits, n_rows, width)
     _product_kernel[
-        (triton.cdiv(n_rows, tiles.m) * triton.cdiv(projected, tiles.n), tiles.splits, modalities)
+        (
+            triton.cdiv(n_rows, tiles.m) * triton.cdiv(projected, tiles.blocks * tiles.n),
+            tiles.splits,
+            modalities,
+        )
     ](
         features.contiguous(),
         tiled(weight, tiles.n, tiles.k, tma),
@@ -131,6 +141,7 @@ def project(features: Tensor, present: Tensor, projectors: Projectors, *, tiles:
         BLOCK_M=tiles.m,
         BLOCK_N=tiles.n,
         BLOCK_K=tiles.k,
+        BLOCKS=tiles.blocks,
         TMA=tma,
         **sizes,
         **tiles.launch_options(),
