@@ -119,9 +119,7 @@ def main() -> None:
             times = milliseconds(windows, [plan, *(replace(plan, **{step: tiles}) for tiles in choices)])
             best = min(times, key=times.__getitem__)
             if times[best] < MARGIN * times[plan]:
-                print(
-                    f"{windows} windows: {times[plan]:.3f} -> {times[best]:.3f} ms, {step}={getattr(best, step)}"
-                )
+                print(f"{windows}: {times[plan]:.3f} -> {times[best]:.3f} ms, {step}={getattr(best, step)}")
                 plan = best
 
 

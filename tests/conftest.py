@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 from filelock import FileLock
+from huggingface_hub import constants
 from hypothesis import settings
 
 from checkpoints import write_checkpoint
 from reference_data import DATA
+from stand_in_hub import StandInHub
 
 GPU = torch.cuda.is_available()
 if not GPU:
@@ -29,6 +31,27 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _no_weights_from_the_environment(monkeypatch):
     monkeypatch.delenv("TRIBE_WEIGHTS", raising=False)
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path_factory):
+    """An empty stand-in for the hub and an empty cache, for this process and its children."""
+    server, home = StandInHub(), tmp_path_factory.mktemp("hub-home")
+    for name, value in {"HF_ENDPOINT": server.url, "HF_HOME": home, "HF_HUB_CACHE": home / "hub"}.items():
+        monkeypatch.setenv(name, str(value))
+    for name in ("HF_TOKEN", "HF_HUB_OFFLINE"):
+        monkeypatch.delenv(name, raising=False)
+    overrides = {
+        "ENDPOINT": server.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(home / "hub"),
+        "HF_TOKEN_PATH": str(home / "token"),
+        "HF_HUB_OFFLINE": False,
+    }
+    for name, value in overrides.items():
+        monkeypatch.setattr(constants, name, value)
+    yield server
+    server.stop()
 
 
 @pytest.fixture(scope="session")

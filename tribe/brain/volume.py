@@ -44,12 +44,13 @@ class Projection:
         return mask.reshape(self.grid.shape, order="F")
 
     def save(self, path: Path) -> None:
+        weights = self.weights[np.argsort(self.voxels)]
         np.savez_compressed(
             path,
             mask=self.mask(),
-            counts=np.diff(self.weights.indptr).astype(np.uint8),
-            vertices=self.weights.indices.astype(np.uint16),
-            weights=self.weights.data,
+            counts=np.diff(weights.indptr).astype(np.uint8),
+            vertices=weights.indices.astype(np.uint16),
+            weights=weights.data,
         )
 
 
@@ -62,4 +63,7 @@ def standard_projection() -> Projection:
             (stored["weights"], stored["vertices"].astype(np.int32), starts),
             shape=(len(starts) - 1, N_VERTICES),
         )
-        return Projection(MNI152_2MM, np.flatnonzero(stored["mask"].ravel(order="F")), weights)
+        voxels = np.flatnonzero(stored["mask"].ravel(order="F"))
+    # Rows of one length together make the product's inner loop predictable, and so faster.
+    order = np.argsort(np.diff(starts), kind="stable")
+    return Projection(MNI152_2MM, voxels[order], weights[order])

@@ -1,7 +1,6 @@
 """`tribe doctor`."""
 
 import platform
-from importlib import metadata
 from typing import Any
 
 from tribe import __version__
@@ -23,6 +22,8 @@ def doctor(weights: flags.Weights = None, as_json: flags.Json = False, debug: fl
 
 
 def _version(package: str) -> str:
+    from importlib import metadata
+
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

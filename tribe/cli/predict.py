@@ -24,7 +24,7 @@ def predict(
     output: flags.Outputs,
     inputs: Annotated[
         list[Path] | None,
-        Argument(metavar="INPUT...", help="Feature files (.npz, .safetensors).", show_default=False),
+        Argument(metavar="INPUT", help="Feature files (.npz, .safetensors).", show_default=False),
     ] = None,
     formats: flags.Formats = None,
     text_features: Annotated[Path | None, _one_modality("Text")] = None,

@@ -18,7 +18,7 @@ app = typer.Typer()
 Name = Annotated[
     str | None,
     Argument(
-        metavar="[WEIGHTS]", help="A hub id, a folder or a file; the same as --weights.", show_default=False
+        metavar="WEIGHTS", help="A hub id, a folder or a file; the same as --weights.", show_default=False
     ),
 ]
 
