@@ -100,9 +100,8 @@ class Stock:
         x = (torch.cat(parts, dim=-1).unflatten(0, (batch, steps)) + self.positions).flatten(0, 1)
         for qkv, out, attention_scale, up, up_bias, down, down_bias, feed_forward_scale in self.layers:
             q, k, v = (_norm(x) @ qkv.T).view(batch, steps, 3, self.config.heads, -1).unbind(2)
-            mixed = F.scaled_dot_product_attention(
-                *(y.transpose(1, 2) for y in (self._rope(q), self._rope(k), v))
-            )
+            q, k, v = (y.transpose(1, 2) for y in (self._rope(q), self._rope(k), v))
+            mixed = F.scaled_dot_product_attention(q, k, v)
             x = mixed.transpose(1, 2).reshape(x.shape) @ out.T + x * attention_scale
             if self.cublas_gelu:  # the tanh form, inside cuBLASLt's product
                 inner = torch._addmm_activation(up_bias, _norm(x), up.T, use_gelu=True)

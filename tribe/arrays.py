@@ -139,7 +139,7 @@ def check_scalar(name: str, shape: tuple[int, ...]) -> None:
 
 def write_npz(path: Path, arrays: dict[str, Any], record: str) -> None:
     with path.open("wb") as file:
-        np.savez(file, **arrays, **{RECORD_KEY: record})
+        np.savez(file, **(arrays | {RECORD_KEY: record}))
 
 
 def encode_record(kind: str, version: int, **fields: Any) -> str:

@@ -17,7 +17,8 @@ MAX_GAP_MM3 = 100.0
 
 
 def build_projection(surface: Surface, grid: Grid) -> Projection:
-    samples, triangles = sparse.identity(len(surface.coordinates), format="csr"), surface.triangles
+    samples = sparse.identity(len(surface.coordinates), format="csr")
+    triangles: NDArray[np.integer[Any]] = surface.triangles
     for _ in range(2):
         samples, triangles = _subdivide(samples, triangles)
     positions = samples @ surface.coordinates.astype(np.float64)

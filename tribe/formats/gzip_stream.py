@@ -17,7 +17,7 @@ from typing import IO, Any
 try:
     from isal import isal_zlib
 except ImportError:  # no wheel for this platform
-    isal_zlib = None
+    isal_zlib = None  # type: ignore[assignment]
 
 _HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # deflate, no name, no time: the same bytes every run
 _FINAL_BLOCK = b"\x03\x00"

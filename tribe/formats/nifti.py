@@ -53,7 +53,7 @@ def to_image(prediction: Prediction) -> Nifti1Image:
     for values, volume in zip(prediction.data, volumes, strict=True):
         standard_projection().paint(values, volume)
     header = _header(prediction)
-    image = Nifti2Image if isinstance(header, Nifti2Header) else Nifti1Image
+    image: type[Nifti1Image] = Nifti2Image if isinstance(header, Nifti2Header) else Nifti1Image
     return image(volumes.T.reshape(header.get_data_shape(), order="F"), MNI152_2MM.affine, header)
 
 

@@ -115,7 +115,7 @@ class FusedNetwork:
         stream = x.values.unflatten(0, (batch, steps))
         rows = norm_pool(stream, self.final_gain, self.config.window_rows, self.dtype)
         out = linear(rows.flatten(0, 1), self.head, self.head_bias, tiles=plan.head)
-        return out.unflatten(0, (batch, -1))[..., : self.config.outputs]
+        return out.view(batch, -1, len(self.head))[..., : self.config.outputs]
 
 
 def _bias(layer: plain.Linear) -> Tensor:

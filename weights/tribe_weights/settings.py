@@ -21,7 +21,7 @@ def _inert(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> list[Any] | No
     return None
 
 
-_InertLoader.add_multi_constructor("tag:yaml.org,2002:python/", _inert)  # type: ignore[no-untyped-call]
+_InertLoader.add_multi_constructor("tag:yaml.org,2002:python/", _inert)
 
 
 def is_count(value: object) -> bool:

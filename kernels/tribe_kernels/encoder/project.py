@@ -65,7 +65,7 @@ def _product_kernel(
     features_ptr += (rows // T).to(tl.int64) * (C * T) + rows % T
     tiles = ()
     for _ in tl.static_range(BLOCKS):
-        tiles += (tl.zeros((BLOCK_M, BLOCK_N), tl.float32),)
+        tiles += (tl.zeros((BLOCK_M, BLOCK_N), tl.float32),)  # type: ignore[assignment]
     for step in range(n_steps):
         k = first + (split * n_steps + step) * BLOCK_K
         channels = k + tl.arange(0, BLOCK_K)[None, :]
@@ -74,7 +74,7 @@ def _product_kernel(
         for i in tl.static_range(BLOCKS):
             # Past the modality's end, the zeros in `a` cancel the next projector's weights.
             b = load_tile(weight, output + i * BLOCK_N, k, P, C, BLOCK_N, BLOCK_K, TMA)
-            sums += (accumulate(rounded, b.T, tiles[i]),)
+            sums += (accumulate(rounded, b.T, tiles[i]),)  # type: ignore[assignment]
         tiles = sums
 
     terms_ptr += (split * n_rows + rows).to(tl.int64) * (M * P) + modality * P
