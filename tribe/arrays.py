@@ -138,8 +138,9 @@ def check_scalar(name: str, shape: tuple[int, ...]) -> None:
 
 
 def write_npz(path: Path, arrays: dict[str, Any], record: str) -> None:
+    members: dict[str, Any] = {**arrays, RECORD_KEY: record}
     with path.open("wb") as file:
-        np.savez(file, **(arrays | {RECORD_KEY: record}))
+        np.savez(file, **members)
 
 
 def encode_record(kind: str, version: int, **fields: Any) -> str:
