@@ -3,11 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock
 from huggingface_hub import constants
 from hypothesis import settings
+from numpy.lib import NumpyVersion
 
 from checkpoints import write_checkpoint
 from reference_data import DATA
@@ -57,7 +59,9 @@ def hub(monkeypatch, tmp_path_factory):
 @pytest.fixture(scope="session")
 def device():
     """Where Triton kernels run: the GPU, or the CPU through the interpreter."""
-    pytest.importorskip("triton")
+    triton = pytest.importorskip("triton")
+    if not GPU and triton.__version__.startswith("3.6.") and NumpyVersion(np.__version__) >= "2.4.0":
+        pytest.skip("the interpreter of Triton 3.6 needs NumPy before 2.4")
     return torch.device("cuda" if GPU else "cpu")
 
 

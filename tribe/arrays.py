@@ -138,9 +138,11 @@ def check_scalar(name: str, shape: tuple[int, ...]) -> None:
 
 
 def write_npz(path: Path, arrays: dict[str, Any], record: str) -> None:
-    members: dict[str, Any] = {**arrays, RECORD_KEY: record}
-    with path.open("wb") as file:
-        np.savez(file, **members)
+    # Not np.savez, which in NumPy 1 leaves its archive open after an error and prints a traceback later.
+    with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in (arrays | {RECORD_KEY: record}).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def encode_record(kind: str, version: int, **fields: Any) -> str:

@@ -74,10 +74,14 @@ def _declared_shape(sidecar: Path, n_values: int) -> tuple[int, ...]:
         fields = dict(json.loads(sidecar.read_bytes()))
     except OSError as error:
         raise TribeError(f"cannot be read: {error.strerror}") from error
+    except json.JSONDecodeError as error:
+        raise TribeError(
+            f"not a JSON object ({error.msg} on line {error.lineno}); mend or remove it"
+        ) from error
     except (ValueError, TypeError, RecursionError) as error:
         raise TribeError("not a JSON object; mend or remove it") from error
     if fields.get("frequency") not in (None, FEATURE_RATE):
-        raise TribeError(f"frequency is {fields['frequency']!r}, and the model reads 2 Hz; extract at 2 Hz")
+        raise TribeError(f"frequency is {fields['frequency']!r}, but must be the number 2; extract at 2 Hz")
     if str(fields.get("dtype") or "f32").lower() not in ("float32", "f32", "<f4"):
         raise TribeError(f"dtype is {fields['dtype']!r}; save the features as float32")
 

@@ -93,4 +93,4 @@ class Settings:
 def _shown(value: object) -> str:
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
-    return reprlib.repr(value).strip("'")
+    return reprlib.repr(value)
