@@ -11,6 +11,7 @@ class StandInHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.revisions = {}  # (repository, revision) -> (commit, folder)
         self.refusal = None  # (status, error code) for every request
+        self.forbidden = set()  # names of files that get a 403
         self.downloads = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -45,6 +46,8 @@ class Handler(BaseHTTPRequestHandler):
             status, code = 401, "RepoNotFound"
         elif not commit:
             status, code = 404, "RevisionNotFound"
+        elif name in self.server.forbidden:
+            status = 403
         elif not (folder / name).exists():
             status, code = 404, "EntryNotFound"
         else:

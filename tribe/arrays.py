@@ -29,6 +29,8 @@ DAMAGED = "the file is cut off or damaged; copy or save it again"
 def as_float32(name: str, values: Any) -> Array:
     """Any floating-point array or tensor as float32, without a copy if it already is that."""
     if hasattr(values, "detach"):  # a torch tensor, recognised without importing torch
+        if values.is_meta or values.is_sparse:
+            raise TribeError(f"{name} must be a dense tensor that holds its values")
         values = values.detach().cpu()
         values = values.float() if values.is_floating_point() else values
     try:
@@ -115,6 +117,8 @@ class Npz:
         except (ValueError, NotImplementedError) as error:
             raise TribeError(DAMAGED) from error
         self._members = {member.filename.removesuffix(".npy"): member for member in self._archive.infolist()}
+        if not any(member.filename.endswith(".npy") for member in self._members.values()) and self._members:
+            raise TribeError("this archive holds no NumPy arrays; check that it is the right file")
         self.names = [name for name in self._members if name != RECORD_KEY]
 
     def read(self, name: str, check_shape: ShapeCheck) -> NDArray[Any]:

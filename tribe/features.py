@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ import numpy as np
 
 from tribe.arrays import MAX_HOURS, RECORD_KEY, Array, as_float32, encode_record, first_non_finite, write_npz
 from tribe.errors import TribeError
-from tribe.staging import check_writable, write_together
+from tribe.staging import as_path, check_writable, write_together
 from tribe_weights.config import FEATURE_RATE, MODALITIES
 
 FORMAT, FORMAT_VERSION = "features", 1
 MAX_STEPS = round(MAX_HOURS * 3600 * FEATURE_RATE)
 MAX_VALUES = MAX_STEPS * 16384  # well above the 6,144 channels of the widest published modality
+MAX_MAGNITUDE = 1e15  # from about 1e18 a norm overflows even in fp32, and gives zeros instead of NaN
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Features:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.npz` or `.safetensors` feature file."""
-        path = Path(path).expanduser()
+        path = as_path(path)
         arrays: dict[str, Any] = dict(self.arrays)
         if self.duration is not None:
             arrays["duration"] = np.array(self.duration)
@@ -96,12 +98,16 @@ def checked_array(name: str, values: Any) -> Array:
     check_shape(name, array.shape)
     if where := first_non_finite(array):
         raise TribeError(f"{name} holds {where}; extract the features again, in fp32 if they overflowed")
+    if (peak := max(array.max(), -array.min())) > MAX_MAGNITUDE:
+        raise TribeError(
+            f"{name} holds values as large as {peak:.1e}, far beyond any feature; check its type"
+        )
     return array
 
 
 def _checked_duration(value: Any) -> float:
-    number = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
-    if number.size != 1 or number.dtype.kind not in "fiu":
+    number = np.asarray(value.tolist() if hasattr(value, "tolist") else value, dtype=object)
+    if number.size != 1 or not isinstance(number.item(), Real) or isinstance(number.item(), bool):
         raise TribeError("duration must be one number, in seconds")
     seconds = float(number.item())
     if not 0 < seconds <= MAX_HOURS * 3600:

@@ -13,6 +13,7 @@ import tribe_weights
 from tribe import __version__
 from tribe.arrays import Array
 from tribe.errors import TribeError, about, warn
+from tribe.features import Features
 from tribe.network.windows import Windows
 from tribe.options import check_runtime_options, parse_modalities
 from tribe.prediction import Prediction, Progress, Provenance
@@ -91,13 +92,19 @@ class Model:
         modalities: those to use, as `"audio,video"` or a list. The default is all that the input has.
         progress: called with the windows done and their total.
         """
-        subject_row = self.subject_row(subject)
-        names = parse_modalities(modalities)
-        features = as_features(stimulus)
-        source = features.source
-        with about(str(source) if source else None):
-            windows = Windows.of(features, self.config, names)
-            data, precision = self._finite_rows(windows, subject_row, progress)
+        subject_row, names = self._subject_row(subject), parse_modalities(modalities)
+        return self._predict(self._windows(as_features(stimulus), names), subject_row, progress)
+
+    def __repr__(self) -> str:
+        return f"<tribe.Model {self.origin.name} on {self.device}, {self.backend}, {self.precision}>"
+
+    def _windows(self, features: Features, modalities: list[str] | None) -> Windows:
+        with about(str(features.source) if features.source else None):
+            return Windows.of(features, self.config, modalities)
+
+    def _predict(self, windows: Windows, subject_row: int, progress: Progress | None) -> Prediction:
+        features, source = windows.features, windows.features.source
+        data, precision = self._finite_rows(windows, subject_row, progress)
         provenance = Provenance(
             weights=self.origin.name,
             revision=self.origin.revision,
@@ -122,7 +129,7 @@ class Model:
             inputs=(*(source.paths if source else ()), *self._checkpoint.files),
         )
 
-    def subject_row(self, subject: int | str | None) -> int:
+    def _subject_row(self, subject: int | str | None) -> int:
         """Which of the checkpoint's heads an index or name picks. None is the average subject."""
         subjects, average_row = self.config.subjects, self.config.average_row
         rows = {"average": average_row} | {str(row): row for row in subjects.values()} | subjects
@@ -138,16 +145,14 @@ class Model:
             f"or a name such as {next(iter(subjects))} (`tribe weights info` lists them)"
         )
 
-    def __repr__(self) -> str:
-        return f"<tribe.Model {self.origin.name} on {self.device}, {self.backend}, {self.precision}>"
-
     def _finite_rows(
         self, windows: Windows, subject_row: int, progress: Progress | None
     ) -> tuple[Array, str]:
         """The rows and the precision that gave them."""
         from tribe.network.runner import Runner
 
-        with self._lock:
+        with self._lock, weights_errors():
+            self._checkpoint.check_unchanged()
             for precision in dict.fromkeys((self.precision, "fp32")):
                 if precision not in self._runners:
                     self._runners[precision] = Runner(
@@ -158,8 +163,5 @@ class Model:
                     if precision != self.precision:
                         warn(f"the {self.precision} result was not finite, so it was computed again in fp32")
                     return rows, precision
-        with weights_errors():
             self._checkpoint.check_finite()
-        raise TribeError(
-            "the result is not finite even in fp32; the features are far too large, so check their scale"
-        )
+        raise TribeError("the result is not finite even in fp32; check the scale of the features and weights")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tribe.arrays import Array, as_float32
 from tribe.errors import TribeError
+from tribe.staging import as_path
 
 if TYPE_CHECKING:
     from nibabel.nifti1 import Nifti1Image
@@ -27,8 +28,8 @@ class Provenance:
     weights: str | None = None
     revision: str | None = None
     licence: str | None = None
-    untrained: bool = False
-    made_up: bool = False
+    untrained: bool | None = None
+    made_up: bool | None = None
     subject: str | None = None
     modalities: tuple[str, ...] | None = None
     stimulus: str | None = None
@@ -40,7 +41,7 @@ class Provenance:
     @property
     def caveat(self) -> str | None:
         """Why the numbers say nothing about a brain, if that is so."""
-        causes = ["UNTRAINED weights"] * self.untrained + ["MADE-UP features"] * self.made_up
+        causes = ["UNTRAINED weights"] * bool(self.untrained) + ["MADE-UP features"] * bool(self.made_up)
         return ", ".join(causes) or None
 
 
@@ -92,7 +93,7 @@ class Prediction:
         """
         from tribe import formats
 
-        return formats.save(self, [Path(name).expanduser() for name in (path, *more)], progress)
+        return formats.save(self, [as_path(name) for name in (path, *more)], progress)
 
     def __repr__(self) -> str:
         rows, vertices = self.data.shape

@@ -6,6 +6,7 @@ import errno
 import os
 import secrets
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,14 @@ from pathlib import Path
 from tribe.errors import TribeError
 
 Writer = Callable[[Path], object]
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """A path as a user gave it, with `~` expanded."""
+    text = os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    if "\0" in text:
+        raise TribeError(f"{text!r} is not a path: it holds a NUL character")
+    return Path(text)
 
 
 def write_together(writers: Mapping[Path, Writer]) -> None:
@@ -46,8 +55,8 @@ def write_together(writers: Mapping[Path, Writer]) -> None:
         raise
 
 
-def check_writable(path: Path, inputs: Iterable[Path] = (), n_bytes: int = 0) -> None:
-    """Raise unless a file of about `n_bytes` can be written here without harm to an input."""
+def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Raise unless a file can be written here without harm to an input."""
     try:
         target = _real(path)
         if target.exists():
@@ -55,7 +64,7 @@ def check_writable(path: Path, inputs: Iterable[Path] = (), n_bytes: int = 0) ->
                 raise TribeError(f"{path} exists and is not a regular file; choose another name")
             if any(source.exists() and target.samefile(source) for source in inputs):
                 raise TribeError(f"{path} is an input, and inputs are never overwritten; choose another name")
-        folder = next(folder for folder in target.parents if folder.exists())
+        folder = _nearest_folder(path)
         if not folder.is_dir():
             raise TribeError(f"{path} cannot be written: {folder} is not a folder; choose another place")
         probe = _temporary_in(folder)
@@ -64,14 +73,26 @@ def check_writable(path: Path, inputs: Iterable[Path] = (), n_bytes: int = 0) ->
         finally:
             with suppress(OSError):
                 probe.unlink()
-        usage = shutil.disk_usage(folder)
     except OSError as error:
         raise _cannot_write(path, error) from error
-    if usage.total and n_bytes > usage.free:  # some mounted stores report no sizes at all
-        raise TribeError(
-            f"{path} needs about {n_bytes / 1e6:,.0f} MB, and its disk has {usage.free / 1e6:,.0f} MB free; "
-            "free some space or choose another place"
-        )
+
+
+def check_room(sizes: Mapping[Path, int]) -> None:
+    """Raise unless each disk has room for all the files, in bytes, that are to go on it."""
+    needed: Counter[int] = Counter()
+    for path, size in sizes.items():
+        folder = _nearest_folder(path)
+        disk, usage = folder.stat().st_dev, shutil.disk_usage(folder)
+        needed[disk] += size
+        if usage.total and needed[disk] > usage.free:  # some mounted stores report no sizes at all
+            raise TribeError(
+                f"{path}: the output needs about {needed[disk] / 1e6:,.0f} MB, and the disk has "
+                f"{usage.free / 1e6:,.0f} MB free; free some space or choose another place"
+            )
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(folder for folder in _real(path).parents if folder.exists())
 
 
 def _real(path: Path) -> Path:

@@ -92,3 +92,13 @@ def test_version_and_help(run):
     assert run("--version").out == f"tribe {tribe.__version__}\n"
     assert "predict" in run().out
     assert "convert" in run("weights").out
+
+
+def test_a_bare_array_is_not_vouched_for(run):
+    run("predict", "clip.npz", "-o", "bare.npy")
+    assert (
+        "does not say what made it; its TR was taken as 1 s" in run("export", "bare.npy", "-o", "b.nii").err
+    )
+    sidecar = json.loads(Path("b.json").read_text())
+    assert (sidecar["Untrained"], sidecar["MadeUpFeatures"], sidecar["Model"]["Name"]) == (None, None, None)
+    assert "unrecorded weights" in sidecar["Description"]

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import nibabel
@@ -25,7 +26,10 @@ def test_the_command_writes_what_the_api_computes(run):
 
 def test_the_sidecar_says_what_made_the_volume(run):
     Path("clip.npz").rename("my clip_2.npz")
-    assert run("predict", "my clip_2.npz", "-o", "b.nii", "--modalities", "video,text").out == ""
+    assert (
+        run("predict", "my clip_2.npz", "-o", "b.nii", "--modalities", "video", "--modalities", "text").out
+        == ""
+    )
     sidecar = json.loads(Path("b.json").read_text())
     expected = {
         "RepetitionTime": 1,
@@ -97,6 +101,10 @@ def test_one_bad_input_of_several_does_not_stop_the_rest(run, files):
         ("clip.npz --audio-features a.npy -o b.npy", "not both"),
         ("clip.npz -o b.npy --precision int8", "precision 'int8' is unknown"),
         ("clip.npz -o b.npy --modalities audio,smell", "modality 'smell' is unknown"),
+        ("--audio-features a.npy --audio-features b.npy -o b.npz", "--audio-features is given twice"),
+        ("clip.npz -o b.nii -o b.json/", "both a file and a folder"),
+        ("clip.npz -o -", "names no file"),
+        ("~nobody9/clip.npz -o b.npy", "no such file"),
         ("clip.npz -o b.npy --frobnicate", "No such option"),
     ],
 )
@@ -111,11 +119,14 @@ def test_what_needs_the_weights_sizes_is_found_before_the_network_is_built(
     run, files, small_weights, monkeypatch
 ):
     monkeypatch.setattr(Runner, "run", lambda *_: pytest.fail("the network ran"))
+    usage = shutil.disk_usage(".")._replace(free=10**6)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     np.savez("wide.npz", video=np.zeros((2, 1408, 4)))
     for arguments, message in [
         (["wide.npz"], "wide.npz: video has shape (2, 1408, 4), but these weights expect (2, 14, steps)"),
         (["clip.npz", "--weights", small_weights], "b.nii: a volume needs the 20484 vertices"),
         (["clip.npz", "--subject", "2"], "only the average subject"),
+        (["clip.npz"], "the output needs about 11 MB"),
     ]:
         result = run("predict", *arguments, "-o", "b.nii")
         assert (result.status, files()) == (2, ["clip.npz", "wide.npz"])

@@ -44,6 +44,7 @@ def test_arrays_from_other_programs(tmp_path):
     [
         ({"audio": ROWS}, "tribe predict"),
         ({"a": ROWS, "b": ROWS}, "no key is named preds"),
+        ({"preds": np.zeros((20484, 2))}, "transpose"),
         ({"preds": ROWS[:0]}, "neither zero"),
         ({"preds": ROWS[None]}, r"expected \(rows, vertices\)"),
         ({"preds": ROWS.astype(object)}, "Python objects"),
@@ -76,3 +77,11 @@ def test_a_cut_or_changed_npz_is_never_misread(tmp_path_factory, position, byte)
     except TribeError as error:
         outcome = "p.npz" in str(error)
     assert outcome
+
+
+def test_another_programs_times_set_the_tr_or_get_a_warning(tmp_path):
+    np.savez(tmp_path / "even.npz", preds=ROWS, times=np.arange(3, dtype=np.float32) * 1.49)
+    np.savez(tmp_path / "uneven.npz", preds=ROWS, times=[0, 1, 5])
+    assert load_prediction(tmp_path / "even.npz").repetition_time == 1.49
+    with pytest.warns(tribe.TribeWarning, match="ignoring its times"):
+        assert load_prediction(tmp_path / "uneven.npz").repetition_time == 1

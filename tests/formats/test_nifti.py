@@ -87,7 +87,6 @@ def test_meaningless_numbers_are_marked_in_header_and_sidecar(tmp_path, untraine
     ("data", "message"),
     [
         (ROWS[:, :8808], "20484 vertices of fsaverage5 in each row, not 8808"),
-        (ROWS.T, "transpose"),
         (ROWS * np.nan, "NaN"),
     ],
 )

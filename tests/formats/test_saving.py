@@ -38,8 +38,8 @@ def test_a_failure_half_way_changes_nothing(tmp_path, failure, raised, name):
 def test_a_disk_too_small_is_found_before_writing(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=5_000_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
-    with pytest.raises(TribeError, match=r"b\.nii needs about 22 MB, and its disk has 5 MB free"):
-        PREDICTION.save(tmp_path / "b.nii")
+    with pytest.raises(TribeError, match=r"b\.nii\.gz: the output needs about 6 MB, and the disk has 5 MB"):
+        PREDICTION.save(tmp_path / "a.nii.gz", tmp_path / "b.nii.gz")
 
 
 def test_an_output_is_replaced_and_keeps_its_permissions_and_links(tmp_path):

@@ -1,6 +1,7 @@
 """What only a real card can show: every plan at full size, graphs, memory, and repeatable bits."""
 
 import gc
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -43,7 +44,7 @@ def test_every_plan_at_full_size_is_right_and_repeats_its_bits(architecture, pre
     oracle.use_subject(0)
     torch.manual_seed(0)
     for fewest_rows in PLANS.get(architecture, [0]):
-        windows = fewest_rows // 200 + 1
+        windows = max(1, math.ceil(fewest_rows / 200))
         inputs = torch.randn(windows, 11008, 200, device="cuda"), torch.rand(windows, 3, device="cuda") < 0.7
         got, expected = fused(*inputs), oracle(*inputs)
         assert ((got - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < LIMITS[precision]
@@ -75,8 +76,8 @@ def test_a_small_card_takes_smaller_batches(model):
     allowed = torch.cuda.memory_reserved() + 0.9e9  # the weights and a few windows
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.get_device_properties(0).total_memory)
     try:
-        got = limited.predict(features).data
+        with pytest.warns(tribe.TribeWarning, match="short of memory"):
+            got = limited.predict(features).data
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert limited._runners["fp16"].max_batch < 40
     assert relative_error(got, expected) < LIMITS["fp16"]

@@ -60,7 +60,7 @@ def test_a_modality_masked_in_training_is_left_out_with_a_warning(load, tmp_path
     weights = write_checkpoint(tmp_path / "w", dims=DIMS | {"audio": None})
     features = random_features()
     with pytest.warns(tribe.TribeWarning, match="trained without audio"):
-        got = load(weights).predict(features).data
+        got = load(weights).predict(features | {"duration": 10}).data
     del features["audio"]
     assert relative_error(got, float64_network.predict(weights, features)) < LIMITS["fp32"]
 
@@ -73,6 +73,17 @@ def test_subjects_can_be_switched_on_one_model(load, tmp_path):
         expected = float64_network.predict(weights, features, subject_row=row)
         assert relative_error(prediction.data, expected) < LIMITS["fp32"]
         assert prediction.provenance.subject == name
+
+
+def test_the_callers_torch_modes_change_nothing(load, tmp_path):
+    weights = write_checkpoint(tmp_path / "w", {"model.encoder.depth": 1}, subject_rows=4)
+    features = random_features()
+    with torch.inference_mode():
+        model = load(weights)
+        with torch.autocast(torch.device(model.device).type):
+            inside = model.predict(features).data
+    assert relative_error(inside, float64_network.predict(weights, features)) < LIMITS["fp32"]
+    assert not np.array_equal(model.predict(features, subject=1).data, inside)
 
 
 def test_the_same_input_gives_the_same_bits_whatever_came_between(load, small_weights):
@@ -119,7 +130,8 @@ def test_running_out_of_memory_halves_the_batch_or_is_explained(monkeypatch, sma
     model, features = tribe.load(small_weights, device="cpu"), random_features(90)
     if fits:
         expected = float64_network.predict(small_weights, features)
-        assert relative_error(model.predict(features).data, expected) < LIMITS["fp32"]
+        with pytest.warns(tribe.TribeWarning, match="batches of 1"):
+            assert relative_error(model.predict(features).data, expected) < LIMITS["fp32"]
     else:
-        with pytest.raises(tribe.TribeError, match="cpu is out of memory"):
+        with pytest.warns(tribe.TribeWarning), pytest.raises(tribe.TribeError, match="cpu is out of memory"):
             model.predict(features)

@@ -1,3 +1,6 @@
+import sys
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -12,7 +15,8 @@ def card(monkeypatch):
     """Pretend that one NVIDIA card of the given capability is there."""
     pytest.importorskip("tribe.network.fused")
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    monkeypatch.setenv("CC", "cc")
+    driver = SimpleNamespace(active=SimpleNamespace(get_current_target=lambda: None))
+    monkeypatch.setattr("triton.runtime.driver", driver)
 
     def install(*capability):
         answers = {
@@ -36,7 +40,7 @@ def test_auto_takes_triton_from_ampere_on(card, capability, backend):
     assert (str(runtime.device), runtime.backend, runtime.precision) == ("cuda:0", backend, "fp16")
 
 
-def test_a_backend_asked_for_by_name_is_never_swapped(card, tmp_path, monkeypatch):
+def test_a_backend_asked_for_by_name_is_never_swapped(card, tmp_path):
     card(7, 5)
     with pytest.raises(TribeError, match="not sm_75"):
         Runtime.choose("cuda", "triton", "auto")
@@ -47,9 +51,17 @@ def test_a_backend_asked_for_by_name_is_never_swapped(card, tmp_path, monkeypatc
     assert tribe.load(wide).backend == "torch"
     with pytest.raises(TribeError, match="heads of at most 144"):
         tribe.load(wide, backend="triton")
-    monkeypatch.delenv("CC")
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert "C compiler" in Runtime.choose("cuda", "auto", "auto").reason
+
+
+def test_auto_falls_back_when_triton_cannot_build_its_launcher(card, monkeypatch):
+    def fail():
+        raise RuntimeError("Failed to find C compiler")
+
+    card(9, 0)
+    monkeypatch.setattr(sys.modules["triton"].runtime.driver.active, "get_current_target", fail)
+    assert Runtime.choose("cuda", "auto", "auto").backend == "torch"
+    with pytest.raises(TribeError, match=r"Failed to find C compiler.*python3-dev"):
+        Runtime.choose("cuda", "triton", "auto")
 
 
 def test_a_cpu_runs_torch_in_fp32():

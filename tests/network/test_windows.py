@@ -101,3 +101,11 @@ def test_modalities_that_cannot_be_used_are_errors(model, modalities, message):
 def test_a_duration_far_from_the_features_length_is_pointed_out(model, duration, rows):
     with pytest.warns(TribeWarning, match=f"duration is {duration} s, but the features last 10 s"):
         assert len(model.predict(Features(**random_features(), duration=duration)).data) == rows
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_length_of_an_unused_modality_that_does_not_fit_is_not_guessed(model, layout):
+    features = {"audio": random_features(8)["audio"], "video": LAYOUTS[layout](np.ones((2, 99, 50)))}
+    with pytest.warns(TribeWarning, match="video does not fit the weights, so its length is ignored"):
+        assert len(model.predict(features, modalities="audio").data) == 4
+    assert len(model.predict(features | {"duration": 25}, modalities="audio").data) == 25

@@ -124,6 +124,7 @@ def with_value(value, dtype=np.float32):
         ({"audio": with_value(np.nan)}, r"audio holds NaN at index \[1, 4, 5\]"),
         ({"audio": with_value(-np.inf)}, r"infinity.* at index \[1, 4, 5\]"),
         ({"audio": with_value(1e300, np.float64)}, "beyond float32"),
+        ({"audio": with_value(-1e30)}, r"as large as 1\.0e\+30"),
         ({"audio": AUDIO.astype(object)}, "Python objects"),
         ({"audio": AUDIO.astype(np.int64)}, "int64 values"),
         ({"audio": AUDIO.astype(np.complex64)}, "complex64 values"),

@@ -32,6 +32,8 @@ def config_with(changes=None, arguments=ARGUMENTS, subject_rows=1):
         ("model.subject_layers.bias", False, None),
         ("model.projector.name", "SubjectLayers", None),
         ("model.a_forks_switch", True, None),
+        ("model.projector.a_forks_switch", True, None),
+        ("model.subject_layers.name", "Other", None),
         *[
             (f"model.encoder.{key}", True, None)
             for key in ("cross_attend", "causal", "use_rmsnorm", "rel_pos_bias")

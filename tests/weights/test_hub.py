@@ -1,7 +1,7 @@
 """The real download path, against a stand-in for the hub."""
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
 import tribe
 import tribe_weights
@@ -84,3 +84,29 @@ def test_an_unreachable_hub_and_offline_mode_are_told_apart(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(HubError, match="HF_HUB_OFFLINE is set"):
         tribe_weights.load("lab/model")
+
+
+def test_a_failed_refresh_leaves_the_cached_commit_in_use(hub, tmp_path):
+    old = hub.publish("lab/model", write_checkpoint(tmp_path / "old"))
+    tribe_weights.load("lab/model")
+    hub.publish("lab/model", write_checkpoint(tmp_path / "new", outputs=7))
+    hub.forbidden.add("best.ckpt")
+    with pytest.raises(HubError, match="HTTP 403"):
+        tribe_weights.load("lab/model", refresh=True)
+    assert tribe_weights.load("lab/model").origin.revision == old
+
+
+def test_a_refresh_repairs_a_damaged_cache(hub, small_weights):
+    hub.publish("lab/model", small_weights)
+    file = tribe_weights.load("lab/model").files[0]
+    file.write_bytes(file.read_bytes()[:1000])
+    with pytest.raises(tribe.TribeError, match="tribe weights pull lab/model"):
+        tribe.load("lab/model")
+    assert tribe_weights.load("lab/model", refresh=True).config.outputs == 50
+
+
+def test_weights_that_another_tool_cached_alone_get_their_config(hub, small_weights):
+    hub.publish("lab/model", small_weights)
+    hf_hub_download("lab/model", "best.ckpt")
+    assert tribe_weights.load("lab/model").config.outputs == 50
+    assert hub.downloads == ["best.ckpt", "config.yaml"]

@@ -202,3 +202,12 @@ def test_a_changed_byte_loads_or_is_explained(scratch_weights, position, byte):
     except WeightsError as error:
         outcome = file.name in str(error)
     assert outcome
+
+
+def test_weights_written_over_while_loaded_are_noticed(tmp_path):
+    file = write_checkpoint(tmp_path / "w") / "best.ckpt"
+    model = tribe.load(file, device="cpu")
+    assert model.predict(random_features()).provenance.weights == "w"
+    file.write_bytes(b"shorter than what is mapped")
+    with pytest.raises(tribe.TribeError, match="has changed since it was loaded"):
+        model.predict(random_features())

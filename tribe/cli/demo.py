@@ -10,6 +10,7 @@ from tribe.cli import console, flags
 from tribe.cli.predict import run
 from tribe.errors import TribeError
 from tribe.options import check_runtime_options
+from tribe.staging import as_path
 
 if TYPE_CHECKING:
     from tribe import Features
@@ -38,7 +39,7 @@ def demo(
     check_runtime_options(device, backend, precision)
     if output.suffix.lower() in (".gz", ".nii", ".npy", ".npz"):
         raise TribeError(f"{output}: the demo writes several files; name a folder")
-    output = output.expanduser()
+    output = as_path(output)
     example = output / "demo-features.npz"
     destinations = Destinations([[output / "demo-brain.nii.gz"]], masks=[])
     destinations.check([])
@@ -53,9 +54,12 @@ def demo(
         model = load(UNTRAINED, device=device, backend=backend, precision=precision)
     destinations.check_fit(model.config.outputs)
 
-    _made_up_features(model.config).save(example)
+    features = _made_up_features(model.config)
+    if model.config.average_row is None:
+        raise TribeError(f"{model.origin.name} has no average subject; use `tribe predict` with --subject")
+    features.save(example)
     console.say(f"Wrote {example} ({SECONDS} s of made-up features)")
-    result = destinations.write(0, run(model, as_features(example)))
+    result = destinations.write(0, run(model, as_features(example), destinations.files[0]))
     console.say("Next, with features of your own: tribe predict features.npz -o brain.nii.gz")
     if as_json:
         console.print_json({"device": model.device, "results": [{"input": str(example), **result}]})

@@ -69,7 +69,7 @@ def _weights(name: str | None) -> dict[str, str]:
             elif file := hub.cached(name):
                 state = f"cached at revision {file.parent.name[:8]}"
             else:
-                hub.check_access(name)
+                hub.current_commit(name)
                 state = "not cached; `tribe weights pull` or the first prediction downloads them"
     except TribeError as error:
         state = f"not available: {str(error).removeprefix(f'{name}: ')}"

@@ -27,6 +27,12 @@ def export(
     from tribe.cli.outputs import Destinations
 
     destinations = Destinations.plan(output, formats, [prediction])
-    result = destinations.write(0, load_prediction(prediction))
+    loaded = load_prediction(prediction)
+    destinations.check(list(loaded.inputs))
+    result = destinations.write(0, loaded)
+    if loaded.provenance.weights is None:
+        console.say(
+            f"{prediction} does not say what made it; its TR was taken as {loaded.repetition_time:g} s"
+        )
     if as_json:
         console.print_json({"results": [{"input": str(prediction), **result}]})

@@ -14,7 +14,7 @@ from tribe.errors import TribeError, about
 from tribe.formats import nifti
 from tribe.options import check_choice
 from tribe.prediction import Prediction
-from tribe.staging import write_together
+from tribe.staging import as_path, check_writable, write_together
 
 MASK_NAME = "cortex_mask.nii.gz"
 LARGE_BYTES = 2e9  # in memory, from which a viewer may struggle
@@ -23,13 +23,13 @@ LARGE_BYTES = 2e9  # in memory, from which a viewer may struggle
 @dataclass(frozen=True)
 class Destinations:
     files: list[list[Path]]  # for each input
-    masks: list[Path]  # one for each folder that gets volumes
+    masks: list[Path]  # one for each folder that gets volumes, until they are written
 
     @classmethod
     def plan(cls, outputs: list[str], suffixes: list[str] | None, named_after: list[Path]) -> Destinations:
         """`named_after` has a path for each input; a folder mirrors their tree and names."""
-        folders = [Path(output).expanduser() for output in outputs if _is_folder(output)]
-        named = [Path(output).expanduser() for output in outputs if not _is_folder(output)]
+        folders = [as_path(output) for output in outputs if _is_folder(output)]
+        named = [as_path(output) for output in outputs if not _is_folder(output)]
         for path in named:
             formats.format_of(path)
             if len(named_after) > 1:
@@ -62,6 +62,8 @@ class Destinations:
 
     def check(self, inputs: list[Path]) -> None:
         formats.check_destinations((path for paths in self.files for path in paths), tuple(inputs))
+        for mask in self.masks:
+            check_writable(mask, inputs)
 
     def check_fit(self, n_vertices: int) -> None:
         for path in self.files[0]:
@@ -79,7 +81,8 @@ class Destinations:
             )
         with console.progress(f"Writing {paths[0].name}") as progress:
             written = prediction.save(*paths, progress=progress)
-        write_together({mask: nifti.write_mask for mask in self.masks if not mask.exists()})
+        write_together(dict.fromkeys(self.masks, nifti.write_mask))
+        self.masks.clear()
 
         made = prediction.provenance
         rows = f"{n_rows} row{'s' * (n_rows != 1)}, TR {prediction.repetition_time:g} s"
@@ -96,9 +99,11 @@ class Destinations:
 
 
 def _is_folder(output: str) -> bool:
-    if not output:
-        raise TribeError("the output's name is empty; give -o a file or a folder")
-    path = Path(output).expanduser()
+    if output in ("", "-"):
+        raise TribeError(
+            f"-o {output!r} names no file; give a file or a folder, since nothing goes to stdout"
+        )
+    path = as_path(output)
     return output.endswith(("/", os.sep)) or os.path.isdir(path) or "." not in path.name  # noqa: PTH112 (never raises)
 
 

@@ -1,5 +1,7 @@
 """`tribe predict`."""
 
+import os
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +11,7 @@ from typer import Argument, Option
 from tribe.cli import console, flags
 from tribe.errors import TribeError
 from tribe.options import check_runtime_options, parse_modalities
+from tribe.staging import as_path
 
 if TYPE_CHECKING:
     from tribe import Features, Model, Prediction
@@ -27,11 +30,11 @@ def predict(
         Argument(metavar="INPUT", help="Feature files (.npz, .safetensors).", show_default=False),
     ] = None,
     formats: flags.Formats = None,
-    text_features: Annotated[Path | None, _one_modality("Text")] = None,
-    audio_features: Annotated[Path | None, _one_modality("Audio")] = None,
-    video_features: Annotated[Path | None, _one_modality("Video")] = None,
+    text_features: Annotated[list[Path] | None, _one_modality("Text")] = None,
+    audio_features: Annotated[list[Path] | None, _one_modality("Audio")] = None,
+    video_features: Annotated[list[Path] | None, _one_modality("Video")] = None,
     modalities: Annotated[
-        str | None,
+        list[str] | None,
         Option(metavar="LIST", help="Use only these, such as audio,video.", rich_help_panel="Input"),
     ] = None,
     weights: flags.Weights = None,
@@ -57,35 +60,40 @@ def predict(
     from tribe.stimuli import Stimulus, as_features
 
     check_runtime_options(device, backend, precision)
-    chosen = parse_modalities(modalities)
+    chosen = parse_modalities(",".join(modalities) if modalities else None)
     given = {"text": text_features, "audio": audio_features, "video": video_features}
-    separate = {name: path for name, path in given.items() if path}
+    separate = {name: files[0] for name, files in given.items() if files}
+    if repeated := [name for name, files in given.items() if files and len(files) > 1]:
+        raise TribeError(f"--{repeated[0]}-features is given twice; it takes one file, of one stimulus")
     if inputs and separate:
         raise TribeError("give either feature files or --text-, --audio- and --video-features, not both")
     if not inputs and not separate:
         raise TribeError("there is no input; try `tribe predict features.npz -o brain.nii.gz`")
-    paths = [path.expanduser() for path in inputs or separate.values()]
+    paths = [as_path(path) for path in inputs or separate.values()]
     stimuli: list[Stimulus] = [separate] if separate else list(paths)
     destinations = Destinations.plan(output, formats, paths[: len(stimuli)])
     if len(stimuli) == 1:
         stimuli = [as_features(stimuli[0])]
-    for path in paths:
-        if not path.is_file():  # a mistyped name stops a batch before it starts
+    for path in paths:  # a mistyped name stops a batch before it starts
+        if not os.path.isfile(path):  # noqa: PTH113 (never raises)
             with reading(path):
                 pass
     destinations.check(paths)
 
     model = load(weights, device=device, backend=backend, precision=precision)
     destinations.check_fit(model.config.outputs)
-    model.subject_row(subject)
+    model._subject_row(subject)
 
     results = []
     for index, stimulus in enumerate(stimuli):
         try:
-            result = destinations.write(index, run(model, as_features(stimulus), subject, chosen))
+            prediction = run(model, as_features(stimulus), destinations.files[index], subject, chosen)
+            result = destinations.write(index, prediction)
         except TribeError as error:
             if len(stimuli) == 1:
                 raise
+            if debug:
+                traceback.print_exc()
             console.error(str(error))
             result = {"error": str(error)}
         results.append({"input": ", ".join(map(str, paths)) if separate else str(paths[index]), **result})
@@ -97,11 +105,19 @@ def predict(
 
 
 def run(
-    model: "Model", features: "Features", subject: str | None = None, modalities: list[str] | None = None
+    model: "Model",
+    features: "Features",
+    outputs: list[Path],
+    subject: str | None = None,
+    modalities: list[str] | None = None,
 ) -> "Prediction":
-    """Predict with a progress bar, and say what was used."""
+    """Predict with a progress bar if the outputs will fit, and say what was used."""
+    from tribe.formats import check_sizes
+
+    windows = model._windows(features, modalities)
+    check_sizes(outputs, windows.n_rows, model.config.outputs)
     with console.progress("Predicting") as progress:
-        prediction = model.predict(features, subject=subject, modalities=modalities, progress=progress)
+        prediction = model._predict(windows, model._subject_row(subject), progress)
     made = prediction.provenance
     used = made.modalities or ()
     how = f"{model.device}, {made.backend}, {made.precision}"

@@ -88,15 +88,16 @@ def convert(
 ) -> None:
     """Write a checkpoint as one safetensors file that carries its own config."""
     from tribe.model import open_checkpoint, weights_errors
-    from tribe.staging import check_writable, write_together
+    from tribe.staging import as_path, check_room, check_writable, write_together
     from tribe_weights import save
 
-    output = output.expanduser()
+    output = as_path(output)
     if output.suffix != ".safetensors":
         raise TribeError(f"{output}: converted weights are one file; end its name in .safetensors")
     check_writable(output)
     checkpoint = open_checkpoint(_either(name, weights))
-    check_writable(output, checkpoint.files, sum(tensor.nbytes for tensor in checkpoint.tensors.values()))
+    check_writable(output, checkpoint.files)
+    check_room({output: sum(tensor.nbytes for tensor in checkpoint.tensors.values())})
     with weights_errors(), console.progress(f"Writing {output.name}"):
         write_together({output: partial(save, checkpoint)})
     console.say(f"Wrote {output}{' (UNTRAINED weights)' * checkpoint.origin.untrained}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from tribe.errors import TribeError, about
 from tribe.formats import arrays, nifti, sidecar
 from tribe.prediction import Prediction, Progress
-from tribe.staging import Writer, check_writable, write_together
+from tribe.staging import Writer, check_room, check_writable, write_together
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ def format_of(path: Path) -> Format:
     name = path.name.lower()
     found = next((known for known in FORMATS if name.endswith(known.suffix)), None)
     if found is None or name.endswith(_CIFTI):
-        raise TribeError(f"{path}: unknown format; end the name in {', '.join(f.suffix for f in FORMATS)}")
+        suffixes = ", ".join(known.suffix for known in FORMATS)
+        raise TribeError(f"{path}: unknown format; end the name in {suffixes} (or in / for a folder)")
     return found
 
 
@@ -50,23 +51,32 @@ def sidecar_of(path: Path) -> Path | None:
 
 def check_destinations(paths: Iterable[Path], inputs: tuple[Path, ...]) -> None:
     """Everything that can be told before there is a prediction."""
+    files = set()
     for path in paths:
         companion = sidecar_of(path)
         check_writable(path, inputs)
+        files.add(path.absolute())
         if companion:
             check_writable(companion, inputs)
             sidecar.check_replaceable(companion)
+            files.add(companion.absolute())
+    if both := files & {folder for file in files for folder in file.parents}:
+        raise TribeError(f"{min(both)} would be both a file and a folder; name the outputs differently")
+
+
+def check_sizes(paths: Iterable[Path], n_rows: int, n_vertices: int) -> None:
+    """What can be told once the prediction's shape is known."""
+    check_room({path: n_rows * (format_of(path).row_bytes or 4 * n_vertices) for path in paths})
 
 
 def save(prediction: Prediction, paths: list[Path], progress: Progress | None) -> list[Path]:
     check_destinations(paths, prediction.inputs)
+    check_sizes(paths, *prediction.data.shape)
     writers: dict[Path, Writer] = {}
     for path in paths:
         known = format_of(path)
         with about(path):
             known.check(prediction)
-        n_bytes = known.row_bytes * len(prediction.data) if known.row_bytes else prediction.data.nbytes
-        check_writable(path, n_bytes=n_bytes)
         writers[path] = partial(_write, known, prediction, progress)
         if companion := sidecar_of(path):
             writers[companion] = partial(sidecar.write, prediction)

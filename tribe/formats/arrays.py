@@ -12,12 +12,14 @@ from typing import IO, Any
 import numpy as np
 
 from tribe import arrays
-from tribe.errors import TribeError
+from tribe.brain.surface import N_VERTICES
+from tribe.errors import TribeError, warn
 from tribe.prediction import Prediction, Progress, Provenance
+from tribe.staging import as_path
 
 FORMAT, FORMAT_VERSION = "prediction", 1
 KEY = "preds"
-MAX_VALUES = 2 * arrays.MAX_HOURS * 3600 * 20484  # a day of the whole cortex, at up to two rows a second
+MAX_VALUES = 2 * arrays.MAX_HOURS * 3600 * N_VERTICES  # a day of the whole cortex, at up to two rows a second
 
 
 def check(prediction: Prediction) -> None:
@@ -44,22 +46,26 @@ def write_npz(prediction: Prediction, path: Path, progress: Progress | None) -> 
 
 
 def load_prediction(path: str | os.PathLike[str]) -> Prediction:
-    """Open a `.npy` or `.npz` of (rows, vertices). A bare array is taken to have a TR of 1 s."""
-    path = Path(path).expanduser()
+    """Open a `.npy` or `.npz` of (rows, vertices). Without times, the TR is taken as 1 s."""
+    path = as_path(path)
     with arrays.reading(path) as file:
-        record: dict[str, Any] = {}
+        known: dict[str, Any] = {}
         if arrays.starts_with(file, b"PK"):
-            data, record = _read_npz(file)
+            data, known = _read_npz(file, path)
         elif arrays.starts_with(file, b"\x93NUMPY"):
             data = arrays.read_npy(file, "the prediction", path.stat().st_size, _check_shape)
         elif path.suffix.lower() in (".npy", ".npz"):
             raise TribeError(arrays.DAMAGED)
         else:
             raise TribeError("not a saved prediction; give a .npy or .npz of (rows, vertices)")
-        return Prediction(np.atleast_2d(data), inputs=(path,), **_recorded(record))
+        data = np.atleast_2d(data)
+        if "provenance" not in known and len(data) == N_VERTICES != data.shape[1]:
+            raise TribeError(f"the prediction has shape {data.shape}; transpose it to (rows, vertices)")
+        return Prediction(data, inputs=(path,), **known)
 
 
-def _read_npz(file: IO[bytes]) -> tuple[Any, dict[str, Any]]:
+def _read_npz(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Any]]:
+    """The rows, and whatever else the file tells about the Prediction."""
     archive = arrays.Npz(file)
     names = {name.lower(): name for name in archive.names}
     if KEY not in names and names.keys() & {"text", "audio", "video"}:
@@ -69,7 +75,16 @@ def _read_npz(file: IO[bytes]) -> tuple[Any, dict[str, Any]]:
             f"no key is named {KEY} (found {reprlib.repr(archive.names)}); rename the prediction's"
         )
     data = archive.read(names.get(KEY, archive.names[0]), _check_shape)
-    return data, arrays.decode_record(archive.record(), FORMAT, FORMAT_VERSION)
+    if record := arrays.decode_record(archive.record(), FORMAT, FORMAT_VERSION):
+        return data, _recorded(record)
+    if "times" in names and KEY in names:
+        times = archive.read(names["times"], _check_shape)
+        if times.dtype.kind in "fiu" and times.shape == (len(data),) and len(times) > 1:
+            step = float(times[-1]) / (len(times) - 1)
+            if step > 0 and np.allclose(times, step * np.arange(len(times)), rtol=0, atol=step / 100):
+                return data, {"repetition_time": round(step, 6)}
+        warn(f"{path}: ignoring its times, which are not one a row and evenly spaced from 0")
+    return data, {}
 
 
 def _check_shape(name: str, shape: tuple[int, ...]) -> None:
@@ -80,8 +95,6 @@ def _check_shape(name: str, shape: tuple[int, ...]) -> None:
 
 
 def _recorded(record: dict[str, Any]) -> dict[str, Any]:
-    if not record:
-        return {}
     try:
         stored = {
             field.name: record["provenance"].get(field.name, field.default) for field in fields(Provenance)

@@ -31,12 +31,7 @@ def check_vertices(n_vertices: int) -> None:
 
 
 def check(prediction: Prediction) -> None:
-    n_rows, n_vertices = prediction.data.shape
-    if n_rows == N_VERTICES != n_vertices:
-        raise TribeError(
-            f"the prediction has shape {prediction.data.shape}; transpose it to (rows, vertices)"
-        )
-    check_vertices(n_vertices)
+    check_vertices(prediction.data.shape[1])
     # The medial wall never reaches the volume, and other tools do put NaN there.
     if first_non_finite(prediction.data) and (
         where := first_non_finite(np.where(fsaverage5().cortex, prediction.data, np.float32(0)))

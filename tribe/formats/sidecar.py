@@ -37,7 +37,8 @@ def _is_ours(path: Path) -> bool:
 
 def _describe(prediction: Prediction) -> dict[str, Any]:
     made = prediction.provenance
-    subject = "an average subject" if made.subject in (None, "average") else f"subject {made.subject}"
+    subjects = {"average": "an average subject", None: "an unrecorded subject, with unrecorded weights"}
+    subject = subjects.get(made.subject, f"subject {made.subject}")
     description = f"BOLD response predicted by TRIBE v2 for {subject}. It is not a measurement."
     if made.caveat:
         description = f"{made.caveat}: these numbers say nothing about a brain. {description}"

@@ -32,7 +32,7 @@ class Graphs:
         bucket = 1 << (count - 1).bit_length()
         if bucket not in self.captured:
             self.captured[bucket] = self._capture(
-                torch.zeros(bucket, *features.shape[1:], device=self._device),
+                torch.zeros(bucket, *features.shape[1:], dtype=features.dtype, device=self._device),
                 torch.zeros(bucket, present.shape[1], dtype=torch.bool, device=self._device),
             )
         captured = self.captured[bucket]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tribe.arrays import Array
-from tribe.errors import TribeError
+from tribe.errors import TribeError, warn
 from tribe.network.graphs import Graphs
 from tribe.network.plain import PlainNetwork
 from tribe.network.runtime import DTYPES, Runtime
@@ -28,6 +28,15 @@ class Network(Protocol):
     def __call__(self, features: Tensor, present: Tensor) -> Tensor: ...
 
 
+@contextmanager
+def _isolated(device: torch.device) -> Iterator[None]:
+    """Undo the caller's modes: autocast changes the precision, and inference tensors cannot be reused."""
+    # Triton launches on the current device, whichever one the tensors are on.
+    current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    with current, torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
 class Runner:
     """Builds its network on first use. Not for several threads at once."""
 
@@ -36,17 +45,15 @@ class Runner:
         self._network: Network | None = None
         self._graphs: Graphs | None = None
         self._subject_row: int | None = None
-        self.max_batch = MAX_BATCH[runtime.device.type]
 
     def run(self, windows: Windows, subject_row: int, progress: Progress | None = None) -> Array | None:
         """All rows as (rows, V), or None as soon as one is not finite."""
         config, device = self._checkpoint.config, self._runtime.device
         rows = np.empty((windows.n_rows, config.outputs), np.float32)
-        done = 0
-        # Triton launches on the current device, whichever one the tensors are on.
-        with torch.no_grad(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        done, max_batch = 0, MAX_BATCH[device.type]
+        with _isolated(device):
             while done < len(windows):
-                count = min(self.max_batch, len(windows) - done)
+                count = min(max_batch, len(windows) - done)
                 kept = rows[done * config.window_rows : (done + count) * config.window_rows]
                 try:
                     forward = self._forward(subject_row)
@@ -61,8 +68,9 @@ class Runner:
                         raise TribeError(
                             f"{device} is out of memory; free some, or use the cpu device"
                         ) from error
-                    self.max_batch = 1 << (count - 1).bit_length() - 1
+                    max_batch = 1 << (count - 1).bit_length() - 1
                     self._graphs = None
+                    warn(f"{device} is short of memory; going on with batches of {max_batch}")
                     continue
                 done += count
                 if progress:

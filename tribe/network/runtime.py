@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import shutil
 from dataclasses import dataclass
 
 import torch
 
 from tribe.errors import TribeError
 from tribe_weights import Config
+from tribe_weights.errors import first_line
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 OLDEST_ARCHITECTURE = 80  # below it, Triton emits no tensor-core instructions
@@ -35,7 +35,9 @@ class Runtime:
                 raise TribeError("Triton's interpreter computes bf16 wrongly; use fp32 or fp16")
             obstacle = _import_obstacle() or _size_obstacle(config)
         else:
-            obstacle = _device_obstacle(place) or _import_obstacle() or _size_obstacle(config)
+            obstacle = (
+                _device_obstacle(place) or _import_obstacle() or _size_obstacle(config) or _build_obstacle()
+            )
         if obstacle is None:
             return cls(place, "triton", precision, "the fused kernels run on this device")
         if backend == "triton":
@@ -78,8 +80,6 @@ def _device_obstacle(device: torch.device) -> str | None:
         return f"the kernels need sm_{OLDEST_ARCHITECTURE} or later, not sm_{_architecture(device)}"
     if os.environ.get("TRITON_INTERPRET") == "1":
         return "TRITON_INTERPRET is set, and the interpreter runs on the cpu device"
-    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-        return "Triton needs a C compiler, and neither gcc nor clang is installed"
     return None
 
 
@@ -88,6 +88,20 @@ def _import_obstacle() -> str | None:
         import tribe.network.fused  # noqa: F401
     except ImportError as error:
         return f"Triton 3.6 or later is not installed ({error})"
+    return None
+
+
+def _build_obstacle() -> str | None:
+    """Triton compiles a C module when it first meets the driver, so a missing tool shows here."""
+    import triton
+
+    try:
+        triton.runtime.driver.active.get_current_target()
+    except Exception as error:  # whatever the compiler, the linker or the cache folder raised
+        return (
+            f"Triton cannot start ({first_line(error)}); it needs a C compiler, "
+            "Python's headers (python3-dev) and a writable TRITON_CACHE_DIR"
+        )
     return None
 
 

@@ -19,6 +19,7 @@ from tribe_weights.config import FEATURE_RATE, Config
 @dataclass(frozen=True)
 class Windows:
     config: Config
+    features: Features
     arrays: dict[str, Array]  # modality -> (channels, steps)
     duration: float
 
@@ -45,17 +46,19 @@ class Windows:
             except (KeyError, TribeError):
                 if name in kept:
                     raise
-                # An unused modality need not fit these weights; in the standard layout it still has a length.
-                steps = max(steps, array.shape[-1] if array.ndim == 3 else 0)
+                if features.duration is None:
+                    warn(
+                        f"{where}{name} does not fit the weights, so its length is ignored; give a duration"
+                    )
             else:
                 check_shape(name, arrays[name].shape)
                 steps = max(steps, arrays[name].shape[1])
         length = steps / FEATURE_RATE
         duration = features.duration or length
-        if abs(duration - length) > 1:
+        if abs(duration - length) > 1 and len(arrays) == len(features.arrays):
             effect = "the rest is predicted from padding" if duration > length else "the rest gets no rows"
             warn(f"{where}the duration is {duration:g} s, but the features last {length:g} s; {effect}")
-        return cls(config, {name: arrays[name] for name in kept}, duration)
+        return cls(config, features, {name: arrays[name] for name in kept}, duration)
 
     @property
     def n_rows(self) -> int:

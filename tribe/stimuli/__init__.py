@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from tribe.errors import TribeError
 from tribe.features import Features
+from tribe.staging import as_path
 from tribe.stimuli.feature_files import from_mapping, read_feature_file
 
 Stimulus = str | os.PathLike[str] | Features | Mapping[str, Any]
@@ -19,7 +19,7 @@ def as_features(stimulus: Stimulus) -> Features:
     if isinstance(stimulus, Features):
         return stimulus
     if isinstance(stimulus, str | os.PathLike):
-        return read_feature_file(Path(stimulus).expanduser())
+        return read_feature_file(as_path(stimulus))
     if isinstance(stimulus, Mapping):
         return from_mapping(stimulus)
     raise TribeError(

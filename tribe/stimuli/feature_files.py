@@ -21,6 +21,7 @@ from tribe.arrays import (
 )
 from tribe.errors import TribeError, warn
 from tribe.features import FORMAT, FORMAT_VERSION, Features, Source, check_shape
+from tribe.staging import as_path
 from tribe.stimuli.modality_files import read_modality_file
 from tribe_weights.config import MODALITIES
 
@@ -32,13 +33,13 @@ def read_feature_file(path: Path) -> Features:
     """Read a feature file, whose container is told by its content."""
     with reading(path) as file:
         if path.suffix.lower() in (".npy", ".pt", ".bin"):
-            raise TribeError(f"a {path.suffix} file holds one array; {_ONE_MODALITY}")
+            raise TribeError(f"a {path.suffix} file must hold one array; {_ONE_MODALITY}")
         if starts_with(file, b"PK"):
             values, record = _read_npz(file, path)
-        elif starts_with(file, b'{"', offset=8):
-            values, record = _read_safetensors(path)
         elif starts_with(file, b"\x93NUMPY"):
             raise TribeError(f"this is a .npy file with one array; {_ONE_MODALITY}")
+        elif starts_with(file, b"{", offset=8):
+            values, record = _read_safetensors(path)
         elif path.suffix.lower() in (".npz", ".safetensors"):
             raise TribeError(DAMAGED)
         else:
@@ -52,7 +53,7 @@ def from_mapping(given: Mapping[str, Any]) -> Features:
     paths = []
     for key in MODALITIES:
         if isinstance(values.get(key), str | os.PathLike):
-            paths.append(Path(values[key]).expanduser())
+            paths.append(as_path(values[key]))
             values[key] = read_modality_file(paths[-1], key)
     made_up = RECORD_KEY in given and decode_record(str(given[RECORD_KEY]), FORMAT, FORMAT_VERSION).get(
         "made_up"

@@ -202,6 +202,7 @@ def _shape(shapes: Shapes, name: str, axes: int) -> tuple[int, ...]:
 
 def _read_mlp(mlp: Settings) -> Mlp:
     mlp.choice("name", "Mlp")
+    _refuse_unknown(mlp, {"name", "input_size", "hidden_sizes", "norm_layer", "activation_layer", "bias"})
     sizes = mlp.get("hidden_sizes")
     if not sizes:
         return Mlp()
@@ -228,7 +229,9 @@ def _read_subjects(layers: Settings, data: Settings, rows: int) -> tuple[int | N
 
     The tensor decides: the published config counts 25 subjects, and its file keeps the average alone.
     """
+    layers.choice("name", "SubjectLayers")
     layers.choice("bias", True)
+    _refuse_unknown(layers, {"name", "bias", "n_subjects", "init_id", "average_subjects", "mode"})
     if rows == 1:
         return 0, {}
     n_subjects = layers.count("n_subjects")

@@ -5,6 +5,10 @@ class WeightsError(Exception):
     """A checkpoint cannot be found, read or used. The message names the cause."""
 
 
+class DamagedFileError(WeightsError):
+    """A file is empty, cut off or corrupt, so that a new copy may help."""
+
+
 class HubError(WeightsError):
     """The hub did not deliver a checkpoint, and the cache does not hold it."""
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tribe_weights.errors import WeightsError, first_line
+from tribe_weights.errors import DamagedFileError, WeightsError, first_line
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -56,7 +56,7 @@ def read_tensors(path: Path) -> TensorFile:
     elif start[8:9] == b"{":
         file = _read_safetensors(path)
     else:
-        raise WeightsError(f"{path} is neither a safetensors file nor a PyTorch checkpoint")
+        raise DamagedFileError(f"{path} is neither a safetensors file nor a PyTorch checkpoint")
     tensors = {name.removeprefix("model."): tensor for name, tensor in file.tensors.items()}
     if len(tensors) < len(file.tensors):
         raise WeightsError(f"{path} holds a tensor both with and without the prefix 'model.'")
@@ -70,7 +70,7 @@ def _read_start(path: Path, size: int) -> bytes:
     except OSError as error:
         raise WeightsError(f"{path} cannot be read: {first_line(error)}") from error
     if not start:
-        raise WeightsError(f"{path} is empty; download or copy it again")
+        raise DamagedFileError(f"{path} is empty; download or copy it again")
     if start.startswith(_LFS_POINTER):
         raise WeightsError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull` there")
     return start
@@ -79,17 +79,20 @@ def _read_start(path: Path, size: int) -> bytes:
 def _read_lightning(path: Path) -> TensorFile:
     import torch
 
-    if not zipfile.is_zipfile(path):
-        raise WeightsError(f"{path} {_DAMAGED}")
     try:
+        with zipfile.ZipFile(path) as archive:
+            if not any(name.endswith("data.pkl") for name in archive.namelist()):
+                raise WeightsError(f"{path} is an archive, but not a PyTorch checkpoint; check the name")
         content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except WeightsError:
+        raise
     except pickle.UnpicklingError as error:
         raise WeightsError(
             f"{path} holds Python objects besides tensors, and loading those could run code; "
             "save only its state_dict and model_build_args"
         ) from error
     except Exception as error:  # a damaged archive or pickle can raise nearly anything
-        raise WeightsError(f"{path} {_DAMAGED}") from error
+        raise DamagedFileError(f"{path} {_DAMAGED}") from error
     state = content.get("state_dict") if isinstance(content, dict) else None
     if not isinstance(state, dict) or not all(
         isinstance(name, str) and isinstance(tensor, torch.Tensor) for name, tensor in state.items()
@@ -108,4 +111,4 @@ def _read_safetensors(path: Path) -> TensorFile:
             names = file.keys()
             return TensorFile({name: file.get_tensor(name) for name in names}, metadata=file.metadata() or {})
     except SafetensorError as error:
-        raise WeightsError(f"{path} {_DAMAGED}") from error
+        raise DamagedFileError(f"{path} {_DAMAGED}") from error

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,33 +24,49 @@ def cached(name: str) -> Path | None:
 
     repository, _, revision = name.partition("@")
     with _explained(name):
-        found = [
-            try_to_load_from_cache(repository, file, revision=revision or None) for file in WEIGHTS_NAMES
-        ]
-    return next((Path(path) for path in found if isinstance(path, str)), None)
+        config, *found = (
+            try_to_load_from_cache(repository, file, revision=revision or None)
+            for file in (CONFIG_NAME, *WEIGHTS_NAMES)
+        )
+    # The cache also remembers that a file does not exist; None means that nobody has asked for it yet.
+    return next((Path(path) for path in found if isinstance(path, str) and config is not None), None)
 
 
-def fetch(name: str, *, refresh: bool = False) -> Path:
+def fetch(name: str, *, refresh: bool = False, force: bool = False) -> Path:
     """The weights file, downloaded with its config if need be. Its folder is named for the commit.
 
     A cached copy is used without asking the hub, so that results do not change under a running
-    study and an offline machine never waits. `refresh` asks the hub for the current commit.
+    study and an offline machine never waits. `refresh` asks the hub for the current commit, and
+    `force` then downloads even what the cache holds.
     """
+    from huggingface_hub import hf_hub_download
+
     if not refresh and (weights := cached(name)):
         return weights
-    check_access(name)  # a download would retry for long, and then fall back to a stale copy in silence
     repository, _, revision = name.partition("@")
+    commit = current_commit(name)
     with _explained(name):
-        return _download(repository, revision or None)
+        weights = _download(repository, commit, force)
+        # Asking by name moves the cache's pointer to this commit. It comes last, so that
+        # a failed download leaves the earlier commit in use.
+        hf_hub_download(repository, weights.name, revision=revision or None)
+    return weights
 
 
-def check_access(name: str) -> None:
-    """Raise unless the hub answers and lets this user read the repository."""
+def current_commit(name: str) -> str:
+    """Ask the hub. Unlike a download, this neither retries for long nor falls back to the cache."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
     repository, _, revision = name.partition("@")
-    with _explained(name), suppress(errors.RemoteEntryNotFoundError):
-        get_hf_file_metadata(hf_hub_url(repository, CONFIG_NAME, revision=revision or None), timeout=10)
+    with _explained(name):
+        try:
+            url = hf_hub_url(repository, CONFIG_NAME, revision=revision or None)
+            commit = get_hf_file_metadata(url, timeout=10).commit_hash
+        except errors.RemoteEntryNotFoundError as error:  # a converted file needs no config
+            commit = error.response.headers.get("X-Repo-Commit")
+    if not commit:
+        raise HubError(f"{name}: the answer did not come from the hub; check the proxy and HF_ENDPOINT")
+    return commit
 
 
 @contextmanager
@@ -63,27 +79,23 @@ def _explained(name: str) -> Iterator[None]:
         raise HubError(f"{name}: {_explain(error)}") from error
 
 
-def _download(repository: str, revision: str | None) -> Path:
-    # The weights come last, so that a cached weights file means a complete checkpoint.
-    if config := _first_that_exists(repository, revision, [CONFIG_NAME]):
-        revision = config.parent.name
-    for name in WEIGHTS_NAMES:
-        if name.endswith(".safetensors"):
-            _first_that_exists(repository, revision, build_args_names(name))
-        if weights := _first_that_exists(repository, revision, [name]):
-            return weights
-    raise HubError(f"{repository}: the repository has none of {', '.join(WEIGHTS_NAMES)}; check the name")
-
-
-def _first_that_exists(repository: str, revision: str | None, names: Iterable[str]) -> Path | None:
+def _download(repository: str, commit: str, force: bool) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
-    for name in names:
-        try:
-            return Path(hf_hub_download(repository, name, revision=revision))
-        except errors.RemoteEntryNotFoundError:
-            continue
-    return None
+    def first_that_exists(*names: str) -> Path | None:
+        for name in names:
+            with suppress(errors.RemoteEntryNotFoundError):
+                return Path(hf_hub_download(repository, name, revision=commit, force_download=force))
+        return None
+
+    # The weights come last, so that a cached weights file means a complete checkpoint.
+    first_that_exists(CONFIG_NAME)
+    for name in WEIGHTS_NAMES:
+        if name.endswith(".safetensors"):
+            first_that_exists(*build_args_names(name))
+        if weights := first_that_exists(name):
+            return weights
+    raise HubError(f"{repository}: the repository has none of {', '.join(WEIGHTS_NAMES)}; check the name")
 
 
 def _explain(error: BaseException) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tribe_weights import hub
 from tribe_weights.checkpoint import Checkpoint, Origin
-from tribe_weights.errors import WeightsError, first_line
+from tribe_weights.errors import DamagedFileError, WeightsError, first_line
 from tribe_weights.files import (
     CONFIG_NAME,
     WEIGHTS_NAMES,
@@ -36,8 +36,7 @@ def load(weights: str | os.PathLike[str] = PUBLISHED, *, refresh: bool = False) 
     if not os.fspath(weights):
         raise WeightsError("the name of the weights is empty; give a folder, a file or a hub id")
     if isinstance(weights, str) and is_on_hub(weights):
-        file, repository = hub.fetch(weights, refresh=refresh), weights.partition("@")[0]
-        return _open(file, Origin(repository, revision=file.parent.name, licence=_LICENCES.get(repository)))
+        return _open_from_hub(weights, refresh)
     path = Path(weights)
     try:
         path = path.expanduser()
@@ -46,12 +45,29 @@ def load(weights: str | os.PathLike[str] = PUBLISHED, *, refresh: bool = False) 
         file = _weights_in(path) if path.is_dir() else path
     except (OSError, RuntimeError) as error:
         raise WeightsError(f"{path} cannot be read: {first_line(error)}") from error
-    return _open(file, Origin(Path(os.path.abspath(path)).name))  # noqa: PTH100 (a link keeps its name)
+    named = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name)
+    return _open(file, Origin(named.parent.name if named.name in WEIGHTS_NAMES else named.name))
 
 
 def is_on_hub(name: str) -> bool:
     """Whether `load` would look for this name on the hub."""
     return hub.is_hub_id(name) and not os.path.lexists(name)
+
+
+def _open_from_hub(name: str, refresh: bool) -> Checkpoint:
+    repository = name.partition("@")[0]
+
+    def open_file(file: Path) -> Checkpoint:
+        return _open(file, Origin(repository, revision=file.parent.name, licence=_LICENCES.get(repository)))
+
+    try:
+        return open_file(hub.fetch(name, refresh=refresh))
+    except DamagedFileError as error:
+        if not refresh:
+            raise WeightsError(
+                f"{name}: the cached copy is damaged; run `tribe weights pull {name}`"
+            ) from error
+    return open_file(hub.fetch(name, refresh=True, force=True))
 
 
 def _weights_in(folder: Path) -> Path:
