@@ -84,11 +84,11 @@ def _attention_kernel(
     EDGE: tl.constexpr,  # a block just wide enough for the keys that fill no whole one
 ) -> None:
     query_blocks = tl.cdiv(n_queries, BLOCK_M)
-    sequence = (tl.program_id(0) // query_blocks).to(tl.int64)
-    batch, head = sequence // n_heads, sequence % n_heads
-    queries = (tl.program_id(0) % query_blocks * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]).to(tl.int64)
-    q_ptr += batch * q_strides[0] + head * q_strides[1] + queries * q_strides[2]
-    out_ptr += batch * out_strides[0] + head * out_strides[1] + queries * out_strides[2]
+    sequence = tl.program_id(0) // query_blocks
+    batch, head = (sequence // n_heads).to(tl.int64), (sequence % n_heads).to(tl.int64)
+    queries = tl.program_id(0) % query_blocks * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    q_ptr += batch * q_strides[0] + head * q_strides[1] + queries.to(tl.int64) * q_strides[2]
+    out_ptr += batch * out_strides[0] + head * out_strides[1] + queries.to(tl.int64) * out_strides[2]
     k_ptr += batch * k_strides[0] + head * k_strides[1]
     v_ptr += batch * v_strides[0] + head * v_strides[1]
 
@@ -104,7 +104,7 @@ def _attention_kernel(
         v = _load_heads(v_ptr + edge[:, None] * v_strides[2], edge[:, None] < n_keys, D, MAIN, TAIL)
         peak, mass, main, tail = _absorb(q, k, v, edge[None, :] < n_keys, scale, peak, mass, main, tail, TAIL)
     for first in range(0, whole, BLOCK_N):
-        keys = (first + tl.arange(0, BLOCK_N)[:, None]).to(tl.int64)
+        keys = tl.cast(first, tl.int64) + tl.arange(0, BLOCK_N)[:, None]
         everything = tl.full((BLOCK_N, 1), True, tl.int1)
         k_block = _load_heads(k_ptr + keys * k_strides[2], everything, D, MAIN, TAIL)
         v_block = _load_heads(v_ptr + keys * v_strides[2], everything, D, MAIN, TAIL)

@@ -29,7 +29,12 @@ class Tiles:
     halves: bool = False  # finish the tile in two halves, which need less shared memory and fewer registers
 
     def launch_options(self) -> dict[str, Any]:
-        return {"num_warps": self.warps, "num_stages": self.stages, "maxnreg": self.registers}
+        return {
+            "num_warps": self.warps,
+            "num_stages": self.stages,
+            "maxnreg": self.registers,
+            "enable_fp_fusion": True,  # Triton 3.9 warns unless told, since its default is to change
+        }
 
 
 @functools.cache

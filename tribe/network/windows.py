@@ -47,9 +47,7 @@ class Windows:
                 if name in kept:
                     raise
                 if features.duration is None:
-                    warn(
-                        f"{where}{name} does not fit the weights, so its length is ignored; give a duration"
-                    )
+                    warn(f"{where}{name} does not fit the weights, so its length is ignored; give a duration")
             else:
                 check_shape(name, arrays[name].shape)
                 steps = max(steps, arrays[name].shape[1])

@@ -30,14 +30,14 @@ def _uniform(product: Tiles, *, attention: Tiles, project: Tiles) -> Plan:
 
 # The plans before sm_90 are reasoned from each card's shared memory and registers, and have not been timed.
 # These two fit in the 99 kB of the smallest supported cards, so they serve unknown ones too.
-_SAFE = _uniform(Tiles(64, 64, 64), attention=Tiles(64, 32, stages=2), project=Tiles(64, 64, 32, splits=4))
+_SAFE = _uniform(Tiles(64, 64, 64), attention=Tiles(64, 32), project=Tiles(64, 64, 32, splits=4))
 _FP32 = _uniform(Tiles(64, 64, 32), attention=Tiles(64, 16, stages=2), project=Tiles(64, 64, 32))
 
 _SM80_LARGE = _uniform(
     Tiles(128, 128, 64, warps=8), attention=Tiles(64, 32), project=Tiles(64, 128, 32, stages=4)
 )
 _SM86_LARGE = _uniform(
-    Tiles(128, 128, 32, warps=8), attention=Tiles(64, 32, stages=2), project=Tiles(64, 128, 32)
+    Tiles(128, 128, 32, warps=8), attention=Tiles(128, 32, warps=8), project=Tiles(64, 128, 32)
 )
 
 _direct = partial(Tiles, tma=True, early=True)

@@ -10,6 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tribe_kernels.encoder.stream import norm_factor, scale_norm_reference
+from tribe_kernels.tiles import Tiles
 
 
 @triton.jit
@@ -39,6 +40,7 @@ def norm_pool(x: Tensor, gain: float, n_rows: int, dtype: torch.dtype) -> Tensor
     batch, steps, width = x.shape
     out = x.new_empty(batch, n_rows, width, dtype=dtype)
     longest = max(triton.cdiv((row + 1) * steps, n_rows) - row * steps // n_rows for row in range(n_rows))
+    tiles = Tiles(triton.next_power_of_2(longest), triton.next_power_of_2(width))
     _pool_kernel[(batch * n_rows,)](
         x.contiguous(),
         out,
@@ -46,8 +48,9 @@ def norm_pool(x: Tensor, gain: float, n_rows: int, dtype: torch.dtype) -> Tensor
         T=steps,
         N=n_rows,
         H=width,
-        BLOCK_T=triton.next_power_of_2(longest),
-        BLOCK_H=triton.next_power_of_2(width),
+        BLOCK_T=tiles.m,
+        BLOCK_H=tiles.n,
+        **tiles.launch_options(),
     )
     return out
 

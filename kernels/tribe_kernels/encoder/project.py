@@ -159,6 +159,7 @@ def project(features: Tensor, present: Tensor, projectors: Projectors, *, tiles:
         BLOCK_M=_START.m,
         BLOCK_N=_START.n,
         **sizes,
+        **_START.launch_options(),
     )
     return out
 
