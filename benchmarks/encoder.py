@@ -1,6 +1,6 @@
 """Time the brain encoder against its peers, with features and predictions on the GPU.
 
-    python benchmarks/encoder.py [--windows 1 8 64] [--quick] [--profile]
+    python benchmarks/encoder.py [--windows 1 8 64] [--max-autotune] [--profile]
 
 Contenders take turns over several rounds, because a card under load lowers its clocks.
 """
@@ -78,9 +78,7 @@ def main() -> None:
     parser.add_argument(
         "--windows", type=int, nargs="+", default=[1, 8, 64], choices=[2**i for i in range(7)]
     )
-    parser.add_argument(
-        "--quick", action="store_true", help="leave out max-autotune, which compiles for minutes"
-    )
+    parser.add_argument("--max-autotune", action="store_true", help="add that mode; minutes per batch size")
     parser.add_argument("--profile", action="store_true", help="list each side's kernels")
     options = parser.parse_args()
     if not torch.cuda.is_available():
@@ -92,7 +90,7 @@ def main() -> None:
     network = FusedNetwork(checkpoint, device, torch.float16, runtime.architecture)
     network.use_subject(0)
     graphs, published = Graphs(network, device), as_published(checkpoint, device)
-    modes = ["default"] if options.quick else ["default", "max-autotune-no-cudagraphs"]
+    modes = ["default", "max-autotune-no-cudagraphs"] if options.max_autotune else ["default"]
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}")
 
     for windows in options.windows:
