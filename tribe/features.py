@@ -96,13 +96,12 @@ def check_shape(name: str, shape: tuple[int, ...]) -> None:
 def checked_array(name: str, values: Any) -> Array:
     array = as_float32(name, values)
     check_shape(name, array.shape)
+    peak = np.maximum(array.max(), -array.min())  # NaN if there is one
+    if peak <= MAX_MAGNITUDE:
+        return array
     if where := first_non_finite(array):
         raise TribeError(f"{name} holds {where}; extract the features again, in fp32 if they overflowed")
-    if (peak := max(array.max(), -array.min())) > MAX_MAGNITUDE:
-        raise TribeError(
-            f"{name} holds values as large as {peak:.1e}, far beyond any feature; check its type"
-        )
-    return array
+    raise TribeError(f"{name} holds values as large as {peak:.1e}, far beyond any feature; check its type")
 
 
 def _checked_duration(value: Any) -> float:

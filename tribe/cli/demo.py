@@ -54,12 +54,11 @@ def demo(
         model = load(UNTRAINED, device=device, backend=backend, precision=precision)
     destinations.check_fit(model.config.outputs)
 
-    features = _made_up_features(model.config)
-    if model.config.average_row is None:
+    if (average_row := model.config.average_row) is None:
         raise TribeError(f"{model.origin.name} has no average subject; use `tribe predict` with --subject")
-    features.save(example)
+    _made_up_features(model.config).save(example)
     console.say(f"Wrote {example} ({SECONDS} s of made-up features)")
-    result = destinations.write(0, run(model, as_features(example), destinations.files[0]))
+    result = destinations.write(0, run(model, as_features(example), destinations.files[0], average_row))
     console.say("Next, with features of your own: tribe predict features.npz -o brain.nii.gz")
     if as_json:
         console.print_json({"device": model.device, "results": [{"input": str(example), **result}]})

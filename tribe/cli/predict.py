@@ -82,12 +82,12 @@ def predict(
 
     model = load(weights, device=device, backend=backend, precision=precision)
     destinations.check_fit(model.config.outputs)
-    model._subject_row(subject)
+    subject_row = model._subject_row(subject)
 
     results = []
     for index, stimulus in enumerate(stimuli):
         try:
-            prediction = run(model, as_features(stimulus), destinations.files[index], subject, chosen)
+            prediction = run(model, as_features(stimulus), destinations.files[index], subject_row, chosen)
             result = destinations.write(index, prediction)
         except TribeError as error:
             if len(stimuli) == 1:
@@ -108,7 +108,7 @@ def run(
     model: "Model",
     features: "Features",
     outputs: list[Path],
-    subject: str | None = None,
+    subject_row: int,
     modalities: list[str] | None = None,
 ) -> "Prediction":
     """Predict with a progress bar if the outputs will fit, and say what was used."""
@@ -117,7 +117,7 @@ def run(
     windows = model._windows(features, modalities)
     check_sizes(outputs, windows.n_rows, model.config.outputs)
     with console.progress("Predicting") as progress:
-        prediction = model._predict(windows, model._subject_row(subject), progress)
+        prediction = model._predict(windows, subject_row, progress)
     made = prediction.provenance
     used = made.modalities or ()
     how = f"{model.device}, {made.backend}, {made.precision}"
