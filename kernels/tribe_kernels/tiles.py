@@ -38,6 +38,19 @@ class Tiles:
 
 
 @functools.cache
+def architecture(device: torch.device) -> int:
+    """The compute capability as one number: 86 for sm_86."""
+    if device.type != "cuda":
+        return 90  # the interpreter, which has TMA too
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
+def is_hopper(device: torch.device) -> bool:
+    return architecture(device) == 90
+
+
+@functools.cache
 def multiprocessors(device: torch.device) -> int:
     if device.type != "cuda":
         return 3  # the interpreter: few enough that a persistent program takes several tiles

@@ -1,20 +1,18 @@
 """Each kernel, with each shipped tile, against its reference in float64: on a GPU or in the interpreter."""
 
-import math
-
 import pytest
 import torch
 import torch.nn.functional as F
 
 pytest.importorskip("triton")
 
+from kernel_checks import assert_close
 from tribe_kernels.encoder import linear, pool, project, residual
 from tribe_kernels.encoder.plans import PLANS, plan_for
 from tribe_kernels.encoder.stream import Stream
 from tribe_kernels.flash import flash_attention, flash_attention_reference
 
-LIMITS = {torch.float32: 5e-6, torch.float16: 2**-10, torch.bfloat16: 2**-7}
-SENTINEL, MARGIN = -1024.0, 4096
+pytestmark = pytest.mark.usefixtures("guarded_outputs")
 HALF_PLANS = [plan for plans in PLANS.values() for plan in plans.values()]
 SAFE = plan_for(0, torch.float16, 0)
 
@@ -43,30 +41,6 @@ def randn(device, request):
     return lambda *shape, dtype=torch.float32, scale=1.0: (
         torch.randn(shape, generator=generator).mul(scale).to(device, dtype)
     )
-
-
-@pytest.fixture(autouse=True)
-def _guarded_outputs(monkeypatch):
-    """Outputs start as NaN between sentinels, so an unwritten element or a stray store shows."""
-    buffers = []
-
-    def new_empty(self, *shape, **options):
-        buffer = self.new_full((math.prod(shape) + 2 * MARGIN,), SENTINEL, **options)
-        if buffer.is_floating_point():  # the interpreter also makes tensors of its own this way
-            buffers.append(buffer)
-        return buffer[MARGIN:-MARGIN].fill_(math.nan).view(shape)
-
-    monkeypatch.setattr(torch.Tensor, "new_empty", new_empty)
-    yield
-    for buffer in buffers:
-        assert (buffer[:MARGIN] == SENTINEL).all()
-        assert (buffer[-MARGIN:] == SENTINEL).all()
-
-
-def assert_close(got, expected, dtype):
-    """Row by row, so that one wrong row cannot hide among many."""
-    assert got.shape == expected.shape
-    assert ((got.double() - expected).norm(dim=-1) <= LIMITS[dtype] * expected.norm(dim=-1)).all()
 
 
 def assert_stream(stream, expected, dtype):

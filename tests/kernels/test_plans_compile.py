@@ -15,11 +15,24 @@ from tribe_kernels.encoder.plans import PLANS, plan_for
 SHARED_MEMORY = {80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 120: 101_376}
 
 
+def compile_report(script, architecture):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, Path(__file__).with_name(script), str(architecture)]
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+@pytest.mark.parametrize("architecture", [86, 90])  # the ops give all cards but sm_90 the same tiles
+def test_every_op_compiles_and_fits(architecture):
+    for case, kernels in compile_report("compile_ops.py", architecture).items():
+        assert kernels, case
+        for kernel in kernels:
+            assert kernel["shared"] <= SHARED_MEMORY[architecture], (case, kernel)
+            assert kernel["tensor_cores"] == kernel["products"], (case, kernel)
+
+
 @pytest.mark.parametrize("architecture", [*PLANS, 120])
 def test_every_shipped_plan_compiles_and_fits(architecture):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    script = Path(__file__).with_name("compile_plans.py")
-    report = json.loads(subprocess.check_output([sys.executable, script, str(architecture)], env=environment))
+    report = compile_report("compile_plans.py", architecture)
     assert len(report) == 3
     for dtype, kernels in report.items():
         assert len(kernels) >= 9

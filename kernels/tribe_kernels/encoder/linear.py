@@ -22,7 +22,8 @@ from tribe_kernels._product import (
     tile_product,
     tiled,
 )
-from tribe_kernels.encoder.stream import Stream, norm_factor, scale_norm_reference
+from tribe_kernels.encoder.stream import Stream, scale_norm_reference
+from tribe_kernels.gpu.scale_norm import norm_factor
 from tribe_kernels.tiles import Tiles, multiprocessors
 
 

@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels.encoder.stream import norm_factor, scale_norm_reference
+from tribe_kernels.encoder.stream import scale_norm_reference
+from tribe_kernels.gpu.scale_norm import norm_factor
 from tribe_kernels.tiles import Tiles
 
 

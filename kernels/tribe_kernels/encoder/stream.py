@@ -34,12 +34,6 @@ class Stream(NamedTuple):
 
 
 @triton.jit
-def norm_factor(squares: tl.tensor, gain: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
-    """ScaleNorm's gain·√width / max(‖x‖, 1e-12), from the sum of squares."""
-    return gain * WIDTH**0.5 * tl.rsqrt(tl.maximum(squares, 1e-24))
-
-
-@triton.jit
 def store_stream(
     values: tl.tensor,
     rounded: tl.tensor | None,

@@ -1,0 +1,117 @@
+"""Blocks of positions from a tensor [B, H, N, width] with any strides but a contiguous last axis.
+
+Triton's blocks are powers of two wide, so a head is held in one or two parts: 144 is 128 + 16.
+"""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from tribe_kernels._product import accumulate
+from tribe_kernels.gpu._layout import advance, block_for, byte_strides
+
+# Quoted where they annotate kernels, because Triton would try to compile a bare name.
+Heads = tuple[tl.tensor, ...]  # a pointer, then the byte strides of batch, head and position
+Parts = tuple[tl.tensor, ...]  # each [positions, its channels]
+
+
+def heads(x: Tensor) -> tuple[Tensor | int, ...]:
+    return x, *byte_strides(x)
+
+
+@triton.constexpr_function
+def main_width(width: int) -> int:
+    return block_for(width // 2 + 1, least=16)  # `tl.dot` takes nothing narrower
+
+
+@triton.constexpr_function
+def tail_width(width: int) -> int:
+    rest = width - main_width(width)
+    return block_for(rest, least=16) if rest > 0 else 0
+
+
+def part_descriptors(x: Tensor, rows: int, tma: bool) -> list[TensorDescriptor | None]:
+    """Through which `stream_parts` reaches x's main part and tail."""
+    widths = main_width(x.shape[3]), tail_width(x.shape[3])
+    return [
+        TensorDescriptor.from_tensor(x, [1, 1, rows, width]) if tma and width else None for width in widths
+    ]
+
+
+@triton.jit
+def positions_of(x: "Heads", batch: tl.tensor, head: tl.tensor, positions: tl.tensor) -> tl.tensor:
+    return advance(advance(advance(x[0], batch, x[1]), head, x[2]), positions, x[3])
+
+
+@triton.jit
+def load_parts(rows_ptr: tl.tensor, inside: tl.tensor, WIDTH: tl.constexpr) -> "Parts":
+    main = tl.arange(0, main_width(WIDTH))[None, :]
+    parts = (tl.load(rows_ptr + main, mask=inside & (main < WIDTH), other=0.0),)
+    if tail_width(WIDTH):
+        tail = main_width(WIDTH) + tl.arange(0, tail_width(WIDTH))[None, :]
+        parts += (tl.load(rows_ptr + tail, mask=inside & (tail < WIDTH), other=0.0),)
+    return parts
+
+
+@triton.jit
+def stream_parts(
+    x: "Heads",
+    main: tl.tensor | None,
+    tail: tl.tensor | None,
+    batch: tl.tensor,
+    head: tl.tensor,
+    first: tl.tensor,
+    ROWS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> "Parts":
+    """A block that lies wholly inside the sequence, by TMA if there are descriptors."""
+    if main is None:
+        rows_ptr = advance(positions_of(x, batch, head, first), tl.arange(0, ROWS)[:, None], x[3])
+        parts = load_parts(rows_ptr, tl.full((ROWS, 1), True, tl.int1), WIDTH)
+    else:
+        parts = (main.load([batch, head, first, 0]).reshape(ROWS, main_width(WIDTH)),)
+        if tail is not None:
+            parts += (tail.load([batch, head, first, main_width(WIDTH)]).reshape(ROWS, tail_width(WIDTH)),)
+    return parts
+
+
+@triton.jit
+def store_parts(rows_ptr: tl.tensor, inside: tl.tensor, parts: "Parts", WIDTH: tl.constexpr) -> None:
+    for i in tl.static_range(len(parts)):
+        channels = i * main_width(WIDTH) + tl.arange(0, parts[i].shape[1])[None, :]
+        tl.store(rows_ptr + channels, parts[i], mask=inside & (channels < WIDTH))
+
+
+@triton.jit
+def zero_parts(ROWS: tl.constexpr, WIDTH: tl.constexpr) -> "Parts":
+    parts = (tl.zeros((ROWS, main_width(WIDTH)), tl.float32),)
+    if tail_width(WIDTH):
+        parts += (tl.zeros((ROWS, tail_width(WIDTH)), tl.float32),)
+    return parts
+
+
+@triton.jit
+def scaled(parts: "Parts", factor: tl.tensor) -> "Parts":
+    products = ()
+    for i in tl.static_range(len(parts)):
+        products += (parts[i] * factor,)
+    return products
+
+
+@triton.jit
+def inner_products(a: "Parts", b: "Parts") -> tl.tensor:
+    """a·bᵀ."""
+    total = accumulate(a[0], b[0].T, None)
+    if len(a) == 2:
+        total = accumulate(a[1], b[1].T, total)
+    return total
+
+
+@triton.jit
+def add_weighted(totals: "Parts", weights: tl.tensor, parts: "Parts") -> "Parts":
+    """totals + weights·parts."""
+    rounded, sums = weights.to(parts[0].dtype), ()
+    for i in tl.static_range(len(parts)):
+        sums += (accumulate(rounded, parts[i], totals[i]),)
+    return sums

@@ -1,0 +1,85 @@
+"""A stable counting sort. Each program counts one segment of the ids, and in a second launch places it."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tribe_kernels.gpu._layout import block_for
+from tribe_kernels.tiles import Tiles
+
+_TILES = Tiles(256, 8192, warps=8)  # ids ranked at a time, and counters summed at a time
+_MOST_SEGMENTS = 128  # each program reads the counts of all the others
+
+
+@triton.jit
+def _load_bins(ids_ptr: tl.tensor, rows: tl.tensor, n_rows: tl.tensor, E: tl.constexpr) -> tl.tensor:
+    ids = tl.load(ids_ptr + rows, mask=rows < n_rows, other=0).to(tl.int64)
+    return tl.where((ids >= 0) & (ids < E), ids, E).to(tl.int32)
+
+
+@triton.jit(do_not_specialize=["n_rows", "steps"])
+def _count_kernel(
+    ids_ptr: tl.tensor,
+    counts_ptr: tl.tensor,  # [segments, BINS]
+    n_rows: tl.tensor,
+    steps: tl.tensor,  # blocks in a segment
+    E: tl.constexpr,
+    BINS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    counts = tl.zeros((BINS,), tl.int32)
+    for step in range(steps):
+        rows = (tl.program_id(0) * steps + step) * BLOCK + tl.arange(0, BLOCK)
+        counts += tl.histogram(_load_bins(ids_ptr, rows, n_rows, E), BINS, mask=rows < n_rows)
+    tl.store(counts_ptr + tl.program_id(0) * BINS + tl.arange(0, BINS), counts)
+
+
+@triton.jit(do_not_specialize=["n_rows", "steps"])
+def _place_kernel(
+    ids_ptr: tl.tensor,
+    counts_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    experts_ptr: tl.tensor,
+    order_ptr: tl.tensor,
+    positions_ptr: tl.tensor,
+    n_rows: tl.tensor,
+    steps: tl.tensor,
+    E: tl.constexpr,
+    BINS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    SEGMENTS: tl.constexpr,
+) -> None:
+    bins, lanes = tl.arange(0, BINS), tl.arange(0, BLOCK)
+    totals, earlier = tl.zeros((BINS,), tl.int32), tl.zeros((BINS,), tl.int32)
+    for first in range(0, tl.num_programs(0), SEGMENTS):
+        segments = first + tl.arange(0, SEGMENTS)[:, None]
+        counts = tl.load(
+            counts_ptr + segments * BINS + bins[None, :], mask=segments < tl.num_programs(0), other=0
+        )
+        totals += tl.sum(counts, 0)
+        earlier += tl.sum(tl.where(segments < tl.program_id(0), counts, 0), 0)
+    offsets = tl.cumsum(totals, 0) - totals
+    tl.store(offsets_ptr + bins, offsets, mask=bins <= tl.where(tl.program_id(0) == 0, E, -1))
+
+    free = offsets + earlier  # where this segment's next row of each expert goes
+    for step in range(steps):
+        rows = (tl.program_id(0) * steps + step) * BLOCK + lanes
+        own, inside = _load_bins(ids_ptr, rows, n_rows, E), rows < n_rows
+        ahead = (own[:, None] == own[None, :]) & (lanes[:, None] < lanes[None, :])
+        positions = tl.gather(free, own, 0) + tl.sum(ahead.to(tl.int32), 0)
+        tl.store(positions_ptr + rows, positions, mask=inside)
+        tl.store(order_ptr + positions, rows, mask=inside)
+        tl.store(experts_ptr + positions, own, mask=inside)
+        free += tl.histogram(own, BINS, mask=inside)
+
+
+def sort(ids: Tensor, n_experts: int, *outputs: Tensor) -> None:
+    ids, bins = ids.contiguous(), block_for(n_experts + 1, least=32)
+    blocks = max(triton.cdiv(len(ids), _TILES.m), 1)
+    steps = triton.cdiv(blocks, _MOST_SEGMENTS)
+    counts = outputs[0].new_empty(triton.cdiv(blocks, steps), bins)
+    options = {"E": n_experts, "BINS": bins, "BLOCK": _TILES.m, **_TILES.launch_options()}
+    _count_kernel[(len(counts),)](ids, counts, len(ids), steps, **options)
+    _place_kernel[(len(counts),)](
+        ids, counts, *outputs, len(ids), steps, SEGMENTS=min(_TILES.n // bins, _MOST_SEGMENTS), **options
+    )

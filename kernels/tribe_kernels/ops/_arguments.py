@@ -1,0 +1,84 @@
+"""Checks and conventions that the ops share. They look at shapes and types only, never at values."""
+
+import numbers
+
+import torch
+from torch import Tensor
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+
+
+def _check_kind(tensors: dict[str, Tensor], dtypes: tuple[torch.dtype, ...], kind: str) -> None:
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
+        if tensor.dtype not in dtypes:
+            raise TypeError(f"{name} must be {kind}, got {tensor.dtype}")
+
+
+def check_floats(**tensors: Tensor) -> None:
+    _check_kind(tensors, FLOATS, "float32, float16, bfloat16 or float64")
+
+
+def check_integers(**tensors: Tensor) -> None:
+    _check_kind(tensors, INTEGERS, "int64, int32, int16, int8 or uint8")
+
+
+def check_one_dtype(**tensors: Tensor) -> None:
+    (first, leader), *others = tensors.items()
+    for name, tensor in others:
+        if tensor.dtype != leader.dtype:
+            raise TypeError(f"{name} must be {leader.dtype} to match {first}, got {tensor.dtype}")
+
+
+def check_one_device(**tensors: Tensor) -> None:
+    (first, leader), *others = tensors.items()
+    for name, tensor in others:
+        if tensor.device != leader.device:
+            raise ValueError(f"{name} must be on {leader.device} to match {first}, got {tensor.device}")
+
+
+def check_shape(name: str, tensor: Tensor, *axes: int | str, matching: str = "") -> None:
+    """An axis is the size that it must have, or the name of one that may have any."""
+    if tensor.ndim != len(axes) or any(
+        not isinstance(axis, str) and size != axis for size, axis in zip(tensor.shape, axes, strict=True)
+    ):
+        reason = f" to match {matching}" if matching else ""
+        raise ValueError(f"{name} must be [{', '.join(map(str, axes))}]{reason}, got {list(tensor.shape)}")
+
+
+def check_counts(*, least: int = 1, **counts: int) -> None:
+    for name, count in counts.items():
+        if isinstance(count, bool) or not isinstance(count, (numbers.Integral, torch.SymInt)):
+            raise TypeError(f"{name} must be an integer, got {type(count).__name__}")
+        if count < least:
+            raise ValueError(f"{name} must be at least {least}, got {count}")
+
+
+def check_number(name: str, value: float) -> None:
+    if not isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt)):
+        raise TypeError(f"{name} must be a Python number, got {type(value).__name__}")
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    """An operand of a product, in the type that `torch.autocast` gives PyTorch's own."""
+    kind = tensor.device.type
+    if kind != "meta" and torch.is_autocast_enabled(kind) and tensor.dtype != torch.float64:
+        return tensor.to(torch.get_autocast_dtype(kind))
+    return tensor
+
+
+def sum_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def empty_by_position(like: Tensor, width: int) -> Tensor:
+    """[B, H, N, width] stored as [B, N, H, width], so that merging the heads copies nothing."""
+    batch, n_heads, length, _ = like.shape
+    return like.new_empty(batch, length, n_heads, width).transpose(1, 2)
+
+
+def empty_heads_like(x: Tensor) -> Tensor:
+    """[B, H, N, D] with heads and positions stored in x's order, which spares autograd a copy."""
+    return empty_by_position(x, x.shape[3]) if x.stride(1) < x.stride(2) else x.new_empty(x.shape)

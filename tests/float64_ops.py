@@ -1,0 +1,61 @@
+"""The ops' contracts as formulas that share nothing with the library. Autograd gives their gradients."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+
+
+def scale_norm(x, g):
+    return F.normalize(x, dim=-1, eps=1e-12) * math.sqrt(x.shape[-1]) * g.reshape(())
+
+
+def rope(x, cos, sin):
+    h = cos.shape[1]
+    turned = torch.complex(x[..., :h], x[..., h : 2 * h]) * torch.complex(cos, sin)
+    return torch.cat([turned.real, turned.imag, x[..., 2 * h :]], dim=-1)
+
+
+def attention(q, k, v, causal=False, scale=None):
+    """The output, and the lse with 0 in place of -inf."""
+    m, n = q.shape[2], k.shape[2]
+    scores = torch.einsum("bhmd,bhnd->bhmn", q, k) * (q.shape[3] ** -0.5 if scale is None else scale)
+    i, j = torch.arange(m, device=q.device)[:, None], torch.arange(n, device=q.device)
+    visible = (j <= i + n - m) | (not causal)
+    sees = visible.any(-1, keepdim=True)
+    scores = scores.masked_fill(~visible & sees, -math.inf)
+    return (scores.softmax(-1) * sees) @ v, scores.logsumexp(-1).where(sees[:, 0], 0)
+
+
+def grouped_matmul(x, weight, row_experts):
+    y = torch.zeros(len(x), weight.shape[1], dtype=x.dtype, device=x.device)
+    for expert, own in enumerate(weight):
+        (rows,) = (row_experts.long() == expert).nonzero(as_tuple=True)
+        y = y.index_add(0, rows, x[rows] @ own.T)
+    return y
+
+
+def route_weights(logits, experts, renormalize=False):
+    weights = logits.softmax(-1).gather(1, experts)
+    return weights / weights.sum(1, keepdim=True) if renormalize else weights
+
+
+def moe(x, router, up, down, k, renormalize=False):
+    logits = x @ router.T
+    experts = logits.argsort(descending=True, stable=True)[:, :k]
+    gates = torch.zeros_like(logits).scatter(1, experts, route_weights(logits, experts, renormalize))
+    return sum(gates[:, e, None] * (F.gelu(x @ up[e].T) @ down[e].T) for e in range(len(up)))
+
+
+def rho_route(query, value, rho, reads, writes, decay):
+    """`reads` and `writes` [S, T] count the edges."""
+    seen = torch.einsum("st,btle->bsle", reads.to(rho), rho)
+    gained = torch.einsum("st,bsle->btle", writes.to(rho), query[..., None] * value[:, :, None])
+    return (query[..., None] * seen).sum(2), decay * rho + gained
+
+
+def edge_counts(sources, targets, n_sources, n_targets):
+    counts = torch.zeros(n_sources, n_targets)
+    for source, target in zip(sources, targets, strict=True):
+        counts[source, target] += 1
+    return counts

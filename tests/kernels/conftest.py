@@ -1,0 +1,58 @@
+import math
+
+import pytest
+import torch
+
+from tribe_kernels import tiles
+from tribe_kernels.ops import _registry
+
+SENTINEL, MARGIN = -1024, 4096
+UNWRITTEN = -77  # in integers; floats start as NaN
+
+
+@pytest.fixture
+def guarded_outputs(monkeypatch):
+    """Outputs start as nonsense between sentinels, so an unwritten element or a stray store shows."""
+    buffers, plain = [], torch.Tensor.new_empty
+
+    def new_empty(self, *shape, **options):
+        if shape == (0,):  # the interpreter makes tensors of its own this way
+            return plain(self, 0, **options)
+        shape = shape[0] if isinstance(shape[0], tuple) else shape
+        buffers.append(self.new_full((math.prod(shape) + 2 * MARGIN,), SENTINEL, **options))
+        inside = buffers[-1][MARGIN:-MARGIN].fill_(math.nan if buffers[-1].is_floating_point() else UNWRITTEN)
+        return inside.view(shape).detach()
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", new_empty)
+    yield
+    for buffer in buffers:
+        assert (buffer[:MARGIN] == SENTINEL).all()
+        assert (buffer[-MARGIN:] == SENTINEL).all()
+
+
+@pytest.fixture(params=["kernels", "reference"])
+def served(request, monkeypatch):
+    """The device for one of an op's two paths. "kernels before sm_90" takes those cards' tiles."""
+    if request.param == "reference":
+        return torch.device("cpu")
+    device = request.getfixturevalue("device")
+    if device.type == "cpu":
+        if torch.bfloat16 in request.node.callspec.params.values():
+            pytest.skip("the interpreter computes bf16 wrongly")
+        monkeypatch.setattr(_registry, "kernels_serve", lambda device: True)
+    if request.param == "kernels before sm_90":
+        monkeypatch.setattr(tiles, "architecture", lambda device: 86)
+    return device
+
+
+@pytest.fixture
+def randn(served):
+    """Seeded inputs between margins of NaN, so that using a value from beyond an end shows."""
+    generator = torch.Generator(served).manual_seed(0)
+
+    def draw(*shape, dtype=torch.float32, scale=1.0):
+        buffer = torch.full((math.prod(shape) + 2 * MARGIN,), math.nan, dtype=dtype, device=served)
+        values = torch.randn(shape, generator=generator, device=served) * scale
+        return buffer[MARGIN:-MARGIN].view(shape).copy_(values)
+
+    return draw

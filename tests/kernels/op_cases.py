@@ -1,0 +1,85 @@
+"""One forward and backward call of each op on each class of tiles, at the widest size that the class serves.
+
+Run as a program, it makes the calls on the GPU, for compute-sanitizer to watch.
+"""
+
+import sys
+from functools import partial
+
+import torch
+
+import tribe_kernels as tk
+
+
+def _call(op, *inputs):
+    inputs = [x.requires_grad_() for x in inputs]
+    outputs = op(*inputs)
+    outputs = [y for y in (outputs if isinstance(outputs, tuple) else [outputs]) if y.requires_grad]
+    torch.autograd.grad(outputs, inputs, [torch.ones_like(y) for y in outputs])
+
+
+def cases(device):
+    def add(name, op, *shapes, dtype=torch.bfloat16):
+        found[name] = lambda: _call(op, *(torch.randn(shape, device=device).to(dtype) for shape in shapes))
+
+    def ids(*shape, below):
+        return torch.randint(-1, below + 1, shape, device=device)
+
+    def there_and_back(x, weights):
+        rows, plan = tk.dispatch(x, ids(*weights.shape, below=1023), 1023)
+        return tk.combine(rows, weights, plan)
+
+    def moe(x):
+        with torch.no_grad():  # which fuses GELU
+            tk.MoE(72, 264, 4, 2, device=device, dtype=x.dtype)(x)
+
+    found = {"moe": lambda: moe(torch.randn(201, 72, device=device).bfloat16())}
+    graph = tk.RouteGraph([-3, 2, 4, 99], [1, 2, -5, 7, 1], [0, 30, 1], [3, -1, 2]).to(device)
+    for width in (67, 16_400):
+        add(f"scale_norm {width}", tk.scale_norm, (3, width), (1,))
+    add("rope", tk.rope, (1, 3, 13, 144), (13, 36), (13, 36))
+    add("topk_route", partial(tk.topk_route, k=3), (5, 4000))
+    add("dispatch", there_and_back, (131, 67), (131, 3))
+    add(
+        "rho_route",
+        partial(tk.rho_route, graph=graph, decay=0.9),
+        (2, 3, 40),
+        (2, 3, 130),
+        (2, 2, 40, 130),
+        dtype=torch.float,
+    )
+    for dtype, width, length, causal in [
+        (torch.bfloat16, 64, 639, True),
+        (torch.bfloat16, 160, 255, False),
+        (torch.bfloat16, 160, 639, True),
+        (torch.bfloat16, 256, 255, False),
+        (torch.float32, 160, 31, False),
+        (torch.float32, 256, 31, False),
+    ]:
+        attention = partial(tk.attention, causal=causal)
+        add(f"attention {dtype} {width} {length}", attention, *3 * [(1, 2, length, width)], dtype=dtype)
+    for dtype, rows in [
+        (torch.bfloat16, 5),
+        (torch.bfloat16, 67),
+        (torch.bfloat16, 401),
+        (torch.float32, 67),
+    ]:
+        for order in (ids(rows, below=3), ids(rows, below=3).sort().values):
+            product = partial(tk.grouped_matmul, row_experts=order)
+            add(
+                f"grouped_matmul {dtype} {rows} {len(found)}",
+                product,
+                (rows, 520),
+                (3, 584, 520),
+                dtype=dtype,
+            )
+    return found
+
+
+if __name__ == "__main__":
+    share, shares = map(int, sys.argv[1:])
+    torch.manual_seed(0)
+    for case in list(cases("cuda").values())[share::shares]:
+        case()
+    torch.cuda.synchronize()
+    print("all calls made")

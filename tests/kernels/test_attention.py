@@ -1,0 +1,133 @@
+import math
+import random
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import float64_ops
+from kernel_checks import (
+    AWKWARD,
+    assert_close,
+    assert_matches,
+    every_dtype,
+    on_every_card,
+    relaid,
+    seeded_cases,
+)
+from tribe_kernels import attention
+
+pytestmark = pytest.mark.usefixtures("guarded_outputs")
+
+
+def check(q, k, v, **options):
+    def ours(q, k, v):
+        out, lse = attention(q, k, v, return_lse=True, **options)
+        return out, lse.where(lse != -math.inf, 0)
+
+    # In 16 bits, a gradient has met three roundings: of the output, of dS and its own.
+    assert_matches(ours, partial(float64_ops.attention, **options), [q, k, v], roundings=3, terms=0.25)
+
+
+@on_every_card
+@seeded_cases(12)
+def test_any_shape_and_layout(randn, seed, dtype):
+    rng = random.Random(seed)
+    (m, n, d, width), batch = rng.choices(AWKWARD, k=4), rng.choice([(1, 1), (1, 3), (2, 1), (2, 2)])
+    q, k, v = (relaid(randn(*batch, *shape, dtype=dtype), rng) for shape in ((m, d), (n, d), (n, width)))
+    check(q, k, v, causal=bool(seed % 2))
+
+
+@on_every_card
+@every_dtype
+def test_packed_heads_of_144(randn, dtype):
+    check(*randn(1, 200, 3, 2, 144, dtype=dtype).permute(2, 0, 3, 1, 4))
+
+
+@on_every_card
+@pytest.mark.parametrize(
+    ("dtype", "d", "width"),
+    [(torch.half, 256, 256), (torch.half, 200, 40), (torch.bfloat16, 16, 250), (torch.float32, 256, 256)],
+    ids=str,
+)
+def test_the_widest_heads(randn, dtype, d, width):
+    check(*(randn(1, 1, *shape, dtype=dtype) for shape in ((70, d), (134, d), (134, width))), causal=True)
+
+
+@on_every_card
+@pytest.mark.parametrize(("m", "n"), [(256, 256), (257, 385), (385, 257), (1, 257), (257, 1)])
+def test_the_causal_diagonal_across_several_blocks(randn, m, n):
+    check(*(randn(1, 1, length, 16, dtype=torch.half) for length in (m, n, n)), causal=True)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("width", [64, 144])
+def test_sequences_long_enough_for_the_large_tiles(randn, width, causal):
+    check(*(randn(1, 1, length, width, dtype=torch.half) for length in (520, 584, 584)), causal=causal)
+
+
+def test_causal_is_bottom_right(randn):
+    q, k = randn(1, 1, 2, 16, scale=0), randn(1, 1, 4, 16)
+    out = attention(q, k, torch.eye(4, device=q.device)[None, None], causal=True)
+    torch.testing.assert_close(out[0, 0].cpu(), torch.tensor([[1 / 3, 1 / 3, 1 / 3, 0], [1 / 4] * 4]))
+
+
+def test_queries_that_see_nothing_give_zeros_even_from_a_nan_gradient(randn):
+    q, k, v = (randn(1, 1, length, 16).requires_grad_() for length in (5, 2, 2))
+    out, lse = attention(q, k, v, causal=True, return_lse=True)
+    assert lse.dtype == torch.float32
+    assert (lse[0, 0] == -math.inf).tolist() == [True, True, True, False, False]
+    torch.autograd.backward(
+        [out, lse], [torch.ones_like(out), torch.ones_like(lse).where(lse > -1e9, math.nan)]
+    )
+    assert not out[:, :, :3].any()
+    assert not q.grad[:, :, :3].any()
+    assert all(x.grad.isfinite().all() for x in (q, k, v))
+
+
+@pytest.mark.parametrize("scale", [0.0, -0.3, 0.5])
+def test_any_scale(randn, scale):
+    check(*(randn(1, 1, 40, 16) for _ in range(3)), scale=scale, causal=True)
+
+
+def test_scores_far_below_and_beyond_exp(randn):
+    q, k, v = (randn(1, 1, 40, 16).requires_grad_() for _ in range(3))
+    for sign in (1, -1):
+        inputs = q + 8, k + 8 * sign, v
+        out = attention(*inputs)
+        # A score near 256 is rounded 256 times as coarsely as one near 1.
+        assert_close(
+            out, float64_ops.attention(*(x.double() for x in inputs))[0], torch.float32, roundings=256
+        )
+        assert all(grad.isfinite().all() for grad in torch.autograd.grad(out.sum(), (q, k, v)))
+
+
+def test_keys_shared_by_all_heads(randn):
+    k, v = (randn(2, 1, 70, 16, dtype=torch.half).expand(2, 3, 70, 16) for _ in range(2))
+    check(randn(2, 3, 70, 16, dtype=torch.half), k, v)
+
+
+@pytest.mark.parametrize("used", [0, 1], ids=["out", "lse"])
+def test_gradient_of_one_output_alone(randn, used):
+    assert_matches(
+        lambda *qkv: attention(*qkv, return_lse=True)[used].sum(-1),
+        lambda *qkv: float64_ops.attention(*qkv)[used].sum(-1),
+        [randn(1, 2, 40, 16) for _ in range(3)],
+        terms=1,
+    )
+
+
+def test_agrees_with_sdpa_and_merges_heads_without_a_copy(randn):
+    q, k, v = (randn(2, 2, 40, 16) for _ in range(3))
+    out = attention(q, k, v, causal=True)
+    assert out.transpose(1, 2).is_contiguous()
+    expected = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
+    assert_close(out, expected, torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("batch", "heads", "m", "n"), [(0, 2, 3, 3), (1, 0, 3, 3), (1, 2, 0, 3), (1, 2, 3, 0)]
+)
+def test_empty(randn, batch, heads, m, n):
+    check(*(randn(batch, heads, length, 16, dtype=torch.half) for length in (m, n, n)), causal=True)
