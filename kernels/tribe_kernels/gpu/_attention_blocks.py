@@ -32,8 +32,10 @@ def _uniform(tiles: Tiles) -> Passes:
 
 def passes_for(q: Tensor, k: Tensor, v: Tensor) -> Passes:
     width = max(main_width(x.shape[3]) + tail_width(x.shape[3]) for x in (q, v))
-    if q.element_size() == 4:
-        return _uniform(Tiles(32, 16, stages=2) if width <= 160 else Tiles(16, 16, stages=1))
+    if q.element_size() == 4:  # three TF32 products each, whose operands crowd registers and shared memory
+        if width <= 64:
+            return _uniform(Tiles(64, 32, stages=2))
+        return _uniform(Tiles(32, 16, warps=2, stages=1) if width <= 160 else Tiles(16, 32, stages=1))
     if not is_hopper(q.device):  # within the 99 kB of the smallest cards; not timed
         if width <= 64:
             return Passes(Tiles(128, 64), Tiles(64, 64), Tiles(64, 32))

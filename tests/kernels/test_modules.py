@@ -1,0 +1,113 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.func import functional_call
+
+import float64_ops
+import tribe_kernels as tk
+from kernel_checks import assert_close, assert_matches, every_dtype
+
+
+def with_parameters(module):
+    names = [name for name, _ in module.named_parameters()]
+    return lambda x, *values: functional_call(module, dict(zip(names, values, strict=True)), x)
+
+
+def routed_clearly(randn, dtype, tokens, dim, hidden, n_experts):
+    """Inputs and parameters whose logits are exact in every type, so that all choose the same experts."""
+    x, router = randn(tokens, dim, dtype=dtype).sign(), randn(n_experts, dim, dtype=dtype).sign() / 8
+    up = randn(n_experts, hidden, dim, dtype=dtype, scale=dim**-0.5)
+    return [x, router, up, randn(n_experts, dim, hidden, dtype=dtype, scale=hidden**-0.5)]
+
+
+@pytest.mark.usefixtures("guarded_outputs")
+@every_dtype
+@pytest.mark.parametrize("renormalize", [False, True])
+def test_moe_is_the_weighted_sum_of_its_experts(randn, dtype, renormalize):
+    inputs = routed_clearly(randn, dtype, 37, 24, 40, 5)
+    moe = with_parameters(tk.MoE(24, 40, 5, 2, renormalize=renormalize))
+
+    def formula(*inputs):
+        return float64_ops.moe(*inputs, k=2, renormalize=renormalize)
+
+    assert_matches(moe, formula, inputs, roundings=5, terms=0.25)
+    with torch.no_grad():  # which fuses GELU
+        assert_close(moe(*inputs), formula(*(x.double() for x in inputs)), dtype, roundings=5)
+
+
+@pytest.mark.parametrize("shape", [(16,), (2, 3, 16), (0, 16), (2, 0, 16)])
+def test_moe_keeps_any_leading_axes(randn, shape):
+    x = randn(*shape)
+    moe = tk.MoE(16, 16, 2, 1, device=x.device)
+    assert torch.equal(moe(x), moe(x.view(-1, 16)).view(shape))
+
+
+def test_moe_trains():
+    torch.manual_seed(0)
+    x, moe = torch.randn(256, 8), tk.MoE(8, 32, 4, 2)
+    target, optimizer = x * x[:, :1].sign(), torch.optim.Adam(moe.parameters(), lr=2e-2)
+    router = moe.router.weight.clone()
+    for _ in range(100):
+        loss = F.mse_loss(moe(x), target)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    assert loss < 0.2 * target.var()
+    assert not torch.equal(router, moe.router.weight)
+
+
+def test_modules_follow_autocast_and_keep_fp32_gradients(randn):
+    x = randn(1, 20, 32)
+    for module in (tk.MoE(32, 16, 2, 2), tk.SelfAttention(32, 2, rotary=tk.RotaryEmbedding(8))):
+        expected = module.to(x.device)(x)
+        with torch.autocast(x.device.type, torch.half):
+            y = module(x)
+        assert y.dtype == torch.half
+        assert_close(y, expected.double(), torch.half, roundings=6)
+        y.sum().backward()
+        assert all(p.grad.dtype == torch.float32 and p.grad.any() for p in module.parameters())
+
+
+def test_autocast_does_not_reach_inside_a_reference():
+    graph = tk.RouteGraph.from_edges([0], [0], 1, 1)
+    inputs = torch.randn(1, 1, 4), torch.randn(1, 1, 4), torch.randn(1, 1, 4, 4), graph, 0.9
+    with torch.autocast("cpu"):
+        context, _ = tk.rho_route(*inputs)
+    assert torch.equal(context, tk.rho_route(*inputs)[0])
+
+
+def test_self_attention(randn):
+    def formula(x, qkv, output):
+        q, k, v = (x @ qkv.T).view(2, 19, 3, 2, 16).permute(2, 0, 3, 1, 4)
+        tables = [table.double() for table in tk.rope_tables(19, 8, device=x.device)]
+        mixed, _ = float64_ops.attention(float64_ops.rope(q, *tables), float64_ops.rope(k, *tables), v, True)
+        return mixed.transpose(1, 2).flatten(2) @ output.T
+
+    module = tk.SelfAttention(32, 2, causal=True, rotary=tk.RotaryEmbedding(8))
+    inputs = [randn(2, 19, 32), randn(96, 32, scale=0.2), randn(32, 32, scale=0.2)]
+    assert_matches(with_parameters(module), formula, inputs)
+
+
+def test_rotary_embedding_continues_from_a_position_and_survives_half():
+    x, rotary = torch.randn(1, 2, 3000, 8), tk.RotaryEmbedding(4)
+    assert torch.equal(rotary(x)[:, :, 2990:], rotary.half()(x[:, :, 2990:], start=2990))
+
+
+def test_the_thin_wrappers_call_their_ops():
+    x, ids = torch.randn(2, 6), torch.tensor([2, 0])
+    assert torch.equal(tk.ScaleNorm(6)(x), tk.scale_norm(x, 1.0))
+    linear = tk.GroupedLinear(6, 4, 3)
+    assert 0 < linear.weight.abs().max() <= 6**-0.5
+    assert torch.equal(linear(x, ids), tk.grouped_matmul(x, linear.weight, ids))
+    router = tk.RhoRouter(tk.RouteGraph.from_edges([0, 1], [0, 0], 2, 1), 0.5)
+    _, rho = router(x[None], x[None])
+    torch.testing.assert_close(router(x[None], x[None], rho)[1], 1.5 * (x.T @ x)[None, None])
+
+
+def test_a_graph_is_saved_with_its_module():
+    first, second = (
+        tk.RhoRouter(tk.RouteGraph.from_edges([0, 1], ends, 2, 2), 0.5) for ends in ([0, 0], [1, 0])
+    )
+    second.load_state_dict(first.state_dict())
+    inputs = torch.randn(1, 2, 3), torch.randn(1, 2, 4), torch.randn(1, 2, 3, 4)
+    assert all(map(torch.equal, first(*inputs), second(*inputs)))
