@@ -26,7 +26,7 @@ def assert_close(got, expected, dtype, *, roundings=1, terms=0.0):
     """
     assert got.shape == expected.shape
     got, expected = torch.atleast_1d(got.detach().double(), expected.detach())
-    size = expected.norm(dim=-1).clamp_min(terms * math.sqrt(expected.shape[-1]))
+    size = expected.norm(dim=-1).clamp(min=terms * math.sqrt(expected.shape[-1]))
     error = (got - expected).norm(dim=-1)
     assert (error <= roundings * LIMITS[dtype] * size).all(), f"error {(error / size).max():.1e}"
 

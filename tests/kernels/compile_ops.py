@@ -7,7 +7,7 @@ import json
 import sys
 
 from ahead_of_time import compile_instead_of_launching
-from op_cases import cases
+from op_calls import cases
 
 from tribe_kernels import tiles
 from tribe_kernels.ops import _registry

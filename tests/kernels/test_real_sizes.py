@@ -60,8 +60,10 @@ def test_rope(randn):
 @pytest.mark.parametrize(("batch", "heads", "length"), [(64, 8, 200), (4, 8, 1024), (1, 2, 4096)])
 def test_attention(randn, batch, heads, length, causal):
     inputs = [randn(batch, heads, length, 144, dtype=BF16) for _ in range(3)]
-    ours = partial(tk.attention, causal=causal, return_lse=True)
-    check(ours, partial(float64_ops.attention, causal=causal), inputs, roundings=3, terms=0.01)
+    ours = partial(tk.attention, causal=causal)
+    # δ comes from the rounded output. That leaves an error in dq which shrinks with the number of keys seen.
+    terms = 1 / torch.arange(1, length + 1, device="cuda") if causal else 0
+    check(ours, lambda *qkv: float64_ops.attention(*qkv, causal)[0], inputs, roundings=3, terms=terms)
 
 
 @pytest.mark.parametrize("order", ["sorted", "shuffled"])
@@ -164,12 +166,12 @@ def test_grouped_matmul_past_two_to_the_31_elements(rows, n_experts, width, orde
     assert_close(dw[-1], y[own].double().T @ x[own].double(), BF16)
 
 
-@pytest.mark.parametrize("share", range(4))
+@pytest.mark.parametrize("share", range(8))
 def test_memcheck_finds_nothing(served, share):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not installed")
     command = ["compute-sanitizer", "--tool=memcheck", "--error-exitcode=1", sys.executable]
-    command += [Path(__file__).with_name("op_cases.py"), str(share), "4"]
+    command += [Path(__file__).with_name("op_calls.py"), str(share), "8"]
     # PyTorch's allocator would hide an overrun inside one of its large blocks.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     run = subprocess.run(command, env=environment, capture_output=True, text=True)

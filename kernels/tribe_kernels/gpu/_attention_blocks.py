@@ -1,10 +1,11 @@
 """Which blocks an attention program takes and which it meets, and their sizes on each card.
 
-The positions that fill no whole block are the edge. They get a block just wide enough for them, which goes
-first so that its loads are in flight with the program's own. No loop then has to mask its loads.
+The positions that fill no whole block are the edge. They go first, in a block just wide enough for them,
+so no loop has to mask its loads.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import triton
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from tribe_kernels.gpu._heads import main_width, tail_width
 from tribe_kernels.gpu._layout import block_for
-from tribe_kernels.tiles import Tiles, is_hopper
+from tribe_kernels.tiles import Tiles, is_hopper, multiprocessors
 
 LOG2_E = tl.constexpr(math.log2(math.e))  # the GPU's exponential is in base 2
 
@@ -41,14 +42,24 @@ def passes_for(q: Tensor, k: Tensor, v: Tensor) -> Passes:
             return Passes(Tiles(128, 64), Tiles(64, 64), Tiles(64, 32))
         if width <= 160:
             return Passes(Tiles(64, 32), Tiles(64, 32, stages=2), Tiles(64, 16, stages=2))
-        return Passes(Tiles(64, 16, stages=2), *2 * [Tiles(32, 16, warps=8, stages=2)])
+        return _uniform(Tiles(32, 32, stages=2))
+    # On short sequences TMA saves less than its descriptors cost the host.
+    tiles = partial(Tiles, tma=max(q.shape[2], k.shape[2]) >= 512)
+    if width <= 64:
+        return Passes(tiles(64, 128), tiles(128, 64), tiles(64, 64))
     if width <= 160:
-        return Passes(Tiles(128, 64, warps=8), Tiles(128, 64, warps=8), Tiles(128, 32, warps=8))
-    return Passes(Tiles(128, 32, warps=8), Tiles(64, 32), Tiles(64, 32, warps=8))
+        crowded = q.shape[0] * q.shape[1] * q.shape[2] > 128 * multiprocessors(q.device)
+        forward = tiles(128, 32, warps=8, registers=128) if crowded else tiles(64, 64, stages=2)
+        return Passes(forward, tiles(64, 64, stages=2), tiles(64, 32))
+    return Passes(tiles(128, 64, warps=8, stages=2), tiles(64, 32), tiles(64, 64, warps=8, stages=2))
 
 
-def edge_block(length: int, block: int) -> int:
-    return block_for(length % block, least=16) if length % block else 0
+def edge_options(met: Tensor, block: int, causal: bool) -> dict[str, int]:
+    """EDGE is the edge's block, or 0. An EARLY one loads together with the loop's first blocks. Any other
+    stands behind a branch, even one that is always taken, so that the two share memory and registers."""
+    left_over = met.shape[2] % block
+    edge = block_for(left_over, least=16) if left_over else 0
+    return {"EDGE": edge, "EARLY": edge == 16 and met.element_size() == 2 and not causal}
 
 
 @triton.jit

@@ -22,7 +22,7 @@ def heads(x: Tensor) -> tuple[Tensor | int, ...]:
 
 @triton.constexpr_function
 def main_width(width: int) -> int:
-    return block_for(width // 2 + 1, least=16)  # `tl.dot` takes nothing narrower
+    return block_for(width // 2 + 1, least=16)  # `tl.dot` takes nothing narrower  # type: ignore[no-any-return]
 
 
 @triton.constexpr_function
@@ -50,7 +50,7 @@ def load_parts(rows_ptr: tl.tensor, inside: tl.tensor, WIDTH: tl.constexpr) -> "
     parts = (tl.load(rows_ptr + main, mask=inside & (main < WIDTH), other=0.0),)
     if tail_width(WIDTH):
         tail = main_width(WIDTH) + tl.arange(0, tail_width(WIDTH))[None, :]
-        parts += (tl.load(rows_ptr + tail, mask=inside & (tail < WIDTH), other=0.0),)
+        parts += (tl.load(rows_ptr + tail, mask=inside & (tail < WIDTH), other=0.0),)  # type: ignore[assignment]
     return parts
 
 
@@ -73,7 +73,7 @@ def stream_parts(
         parts = (main.load([batch, head, first, 0]).reshape(ROWS, main_width(WIDTH)),)
         if tail is not None:
             parts += (tail.load([batch, head, first, main_width(WIDTH)]).reshape(ROWS, tail_width(WIDTH)),)
-    return parts
+    return parts  # type: ignore[no-any-return]
 
 
 @triton.jit
@@ -87,7 +87,7 @@ def store_parts(rows_ptr: tl.tensor, inside: tl.tensor, parts: "Parts", WIDTH: t
 def zero_parts(ROWS: tl.constexpr, WIDTH: tl.constexpr) -> "Parts":
     parts = (tl.zeros((ROWS, main_width(WIDTH)), tl.float32),)
     if tail_width(WIDTH):
-        parts += (tl.zeros((ROWS, tail_width(WIDTH)), tl.float32),)
+        parts += (tl.zeros((ROWS, tail_width(WIDTH)), tl.float32),)  # type: ignore[assignment]
     return parts
 
 
@@ -95,7 +95,7 @@ def zero_parts(ROWS: tl.constexpr, WIDTH: tl.constexpr) -> "Parts":
 def scaled(parts: "Parts", factor: tl.tensor) -> "Parts":
     products = ()
     for i in tl.static_range(len(parts)):
-        products += (parts[i] * factor,)
+        products += (parts[i] * factor,)  # type: ignore[assignment]
     return products
 
 
@@ -113,5 +113,5 @@ def add_weighted(totals: "Parts", weights: tl.tensor, parts: "Parts") -> "Parts"
     """totals + weights·parts."""
     rounded, sums = weights.to(parts[0].dtype), ()
     for i in tl.static_range(len(parts)):
-        sums += (accumulate(rounded, parts[i], totals[i]),)
+        sums += (accumulate(rounded, parts[i], totals[i]),)  # type: ignore[assignment]
     return sums

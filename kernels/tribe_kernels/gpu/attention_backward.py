@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tribe_kernels.gpu import _attention_blocks
-from tribe_kernels.gpu._attention_blocks import LOG2_E, edge_block, key_bounds, own_block
+from tribe_kernels.gpu._attention_blocks import LOG2_E, edge_options, key_bounds, own_block
 from tribe_kernels.gpu._heads import (
     Heads,
     Parts,
@@ -49,7 +49,7 @@ def _meet_keys(
 ) -> "Parts":
     q, d_out, lse, delta = own
     weights = _weights(q, k, lse[:, None], visible, scale)
-    return add_weighted(dq, weights * (inner_products(d_out, v) - delta[:, None]), k)
+    return add_weighted(dq, weights * (inner_products(d_out, v) - delta[:, None]), k)  # type: ignore[no-any-return]
 
 
 @triton.jit(do_not_specialize=["n_heads", "n_queries", "n_keys"])
@@ -77,6 +77,7 @@ def _by_queries_kernel(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     EDGE: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> None:
     batch, head, first_query = own_block(n_queries, n_heads, BLOCK_M, CAUSAL)
     rows = first_query + tl.arange(0, BLOCK_M)
@@ -97,7 +98,7 @@ def _by_queries_kernel(
 
     own, totals = (own_q, own_d_out, lse, delta), zero_parts(BLOCK_M, D)
     if EDGE:  # noqa: SIM102 (decided when compiling; the next one when running)
-        if not CAUSAL or end > edge:
+        if EARLY or end > edge:
             keys = edge + tl.arange(0, EDGE)
             k_edge = load_parts(positions_of(k, batch, head, keys[:, None]), keys[:, None] < n_keys, D)
             v_edge = load_parts(positions_of(v, batch, head, keys[:, None]), keys[:, None] < n_keys, V)
@@ -155,6 +156,7 @@ def _by_keys_kernel(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     EDGE: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> None:
     batch, head, first_key = own_block(n_keys, n_heads, BLOCK_M, False)
     keys = first_key + tl.arange(0, BLOCK_M)[:, None]
@@ -173,19 +175,21 @@ def _by_keys_kernel(
         load_parts(positions_of(v, batch, head, keys), inside, V),
     )
     k_totals, v_totals = zero_parts(BLOCK_M, D), zero_parts(BLOCK_M, V)
-    if EDGE:  # queries past the end have a d_out and a δ of zero, and add nothing
-        rows = edge + tl.arange(0, EDGE)
-        k_totals, v_totals = _meet_queries(
-            own,
-            load_parts(positions_of(q, batch, head, rows[:, None]), rows[:, None] < n_queries, D),
-            load_parts(positions_of(d_out, batch, head, rows[:, None]), rows[:, None] < n_queries, V),
-            tl.load(lse_ptr + rows, mask=rows < n_queries, other=0.0),
-            tl.load(delta_ptr + rows, mask=rows < n_queries, other=0.0),
-            rows[None, :] >= first_seer if CAUSAL else None,
-            scale,
-            k_totals,
-            v_totals,
-        )
+    # Queries past the end have a d_out and a δ of zero, and add nothing.
+    if EDGE:  # noqa: SIM102
+        if EARLY or n_queries > edge:
+            rows = edge + tl.arange(0, EDGE)
+            k_totals, v_totals = _meet_queries(
+                own,
+                load_parts(positions_of(q, batch, head, rows[:, None]), rows[:, None] < n_queries, D),
+                load_parts(positions_of(d_out, batch, head, rows[:, None]), rows[:, None] < n_queries, V),
+                tl.load(lse_ptr + rows, mask=rows < n_queries, other=0.0),
+                tl.load(delta_ptr + rows, mask=rows < n_queries, other=0.0),
+                rows[None, :] >= first_seer if CAUSAL else None,
+                scale,
+                k_totals,
+                v_totals,
+            )
     for diagonal in tl.static_range(2 if CAUSAL else 1):
         for first in range(start if diagonal else clear, clear if diagonal else edge, BLOCK_N):
             queries = first + tl.arange(0, BLOCK_N)
@@ -242,7 +246,7 @@ def backward(
             CAUSAL=causal,
             BLOCK_M=tiles.m,
             BLOCK_N=tiles.n,
-            EDGE=edge_block(met[0].shape[2], tiles.n),
+            **edge_options(met[0], tiles.n, causal),
             **tiles.launch_options(),
         )
 

@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tribe_kernels.gpu import _attention_blocks
-from tribe_kernels.gpu._attention_blocks import LOG2_E, edge_block, key_bounds, own_block
+from tribe_kernels.gpu._attention_blocks import LOG2_E, edge_options, key_bounds, own_block
 from tribe_kernels.gpu._heads import (
     Heads,
     Parts,
@@ -69,6 +69,7 @@ def _attention_kernel(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     EDGE: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> None:
     batch, head, first_query = own_block(n_queries, n_heads, BLOCK_M, CAUSAL)
     queries = first_query + tl.arange(0, BLOCK_M)[:, None]
@@ -79,7 +80,7 @@ def _attention_kernel(
     peak = tl.full((BLOCK_M,), -3e38, tl.float32)  # finite, so that a block of hidden keys adds 0 and not NaN
     mass, totals = tl.zeros((BLOCK_M,), tl.float32), zero_parts(BLOCK_M, V)
     if EDGE:  # noqa: SIM102 (decided when compiling; the next one when running)
-        if not CAUSAL or end > edge:
+        if EARLY or end > edge:
             keys = edge + tl.arange(0, EDGE)
             k_edge = load_parts(positions_of(k, batch, head, keys[:, None]), keys[:, None] < n_keys, D)
             v_edge = load_parts(positions_of(v, batch, head, keys[:, None]), keys[:, None] < n_keys, V)
@@ -135,6 +136,6 @@ def forward(
         CAUSAL=causal,
         BLOCK_M=tiles.m,
         BLOCK_N=tiles.n,
-        EDGE=edge_block(n_keys, tiles.n),
+        **edge_options(k, tiles.n, causal),
         **tiles.launch_options(),
     )

@@ -196,11 +196,13 @@ def tiles_for(x: Tensor, weight: Tensor) -> Tiles:
     if x.element_size() == 4:
         return Tiles(64, 64, 32)
     hopper, rows_each = is_hopper(x.device), len(x) / len(weight)
+    if rows_each <= 8:
+        return Tiles(16, 128, 128 if hopper else 64, stages=4, tma=hopper)
     if rows_each < 64:
-        return Tiles(16 if rows_each <= 8 else 64, 64, 128 if hopper else 64, stages=4, tma=hopper)
-    if not hopper:  # within the 99 kB of the smallest cards; not timed
-        return Tiles(128, 128, 32, warps=8)
-    return Tiles(128, 256, 64, warps=8, stages=4, persistent=1, tma=True, halves=True)
+        return Tiles(64, 128, 64, stages=4, tma=hopper)
+    if hopper:
+        return Tiles(128, 128, 64, persistent=2, tma=True, halves=True)
+    return Tiles(128, 128, 32, warps=8)  # within the 99 kB of the smallest cards; not timed
 
 
 def product(

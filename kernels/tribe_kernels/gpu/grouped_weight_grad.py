@@ -57,7 +57,7 @@ def tiles_for(x: Tensor) -> Tiles:
         return Tiles(64, 64, 32)
     if not is_hopper(x.device):  # within the 99 kB of the smallest cards; not timed
         return Tiles(128, 128, 32, warps=8)
-    return Tiles(128, 128, 64, tma=True)
+    return Tiles(128, 128, 32, stages=4, tma=True)
 
 
 def weight_grad(

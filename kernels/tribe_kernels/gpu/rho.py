@@ -141,7 +141,7 @@ def _query_grad_kernel(
 
 def tiles_for(latent: int, width: int) -> Tiles:
     """m counts a state's rows, n its columns, and k the neighbours loaded at once."""
-    return Tiles(block_for(latent, least=16, most=32), block_for(width, least=16, most=32), 4)
+    return Tiles(block_for(latent, least=16, most=32), block_for(width, least=16, most=32), 4, warps=2)
 
 
 def _csr(lists: list[Tensor]) -> tuple[Tensor, Tensor, int]:

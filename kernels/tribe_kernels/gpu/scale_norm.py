@@ -94,7 +94,7 @@ def _scale_norm_backward_kernel(
 
 def tiles_for(width: int) -> Tiles:
     block = block_for(width, most=16384)
-    return Tiles(max(2048 // block, 1), block, warps=min(max(block // 512, 4), 16))
+    return Tiles(max(2048 // block, 1), block, warps=max(block // 512, 4))
 
 
 def _rows(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from tribe_kernels.gpu._layout import block_for
 from tribe_kernels.tiles import Tiles
 
-_TILES = Tiles(256, 8192, warps=8)  # ids ranked at a time, and counters summed at a time
+_TILES = Tiles(256, 4096, warps=8)  # ids ranked at a time, and counters summed at a time
 _MOST_SEGMENTS = 128  # each program reads the counts of all the others
 
 
@@ -50,18 +50,18 @@ def _place_kernel(
     SEGMENTS: tl.constexpr,
 ) -> None:
     bins, lanes = tl.arange(0, BINS), tl.arange(0, BLOCK)
-    totals, earlier = tl.zeros((BINS,), tl.int32), tl.zeros((BINS,), tl.int32)
-    for first in range(0, tl.num_programs(0), SEGMENTS):
+    everywhere, earlier = tl.zeros((SEGMENTS, BINS), tl.int32), tl.zeros((SEGMENTS, BINS), tl.int32)
+    for first in tl.range(0, tl.num_programs(0), SEGMENTS, loop_unroll_factor=4):
         segments = first + tl.arange(0, SEGMENTS)[:, None]
-        counts = tl.load(
-            counts_ptr + segments * BINS + bins[None, :], mask=segments < tl.num_programs(0), other=0
-        )
-        totals += tl.sum(counts, 0)
-        earlier += tl.sum(tl.where(segments < tl.program_id(0), counts, 0), 0)
+        counted = (segments < tl.num_programs(0)) & (bins[None, :] < (E + 4) // 4 * 4)
+        counts = tl.load(counts_ptr + segments * BINS + bins[None, :], mask=counted, other=0)
+        everywhere += counts
+        earlier += tl.where(segments < tl.program_id(0), counts, 0)
+    totals = tl.sum(everywhere, 0)
     offsets = tl.cumsum(totals, 0) - totals
     tl.store(offsets_ptr + bins, offsets, mask=bins <= tl.where(tl.program_id(0) == 0, E, -1))
 
-    free = offsets + earlier  # where this segment's next row of each expert goes
+    free = offsets + tl.sum(earlier, 0)  # where this segment's next row of each expert goes
     for step in range(steps):
         rows = (tl.program_id(0) * steps + step) * BLOCK + lanes
         own, inside = _load_bins(ids_ptr, rows, n_rows, E), rows < n_rows
@@ -70,7 +70,8 @@ def _place_kernel(
         tl.store(positions_ptr + rows, positions, mask=inside)
         tl.store(order_ptr + positions, rows, mask=inside)
         tl.store(experts_ptr + positions, own, mask=inside)
-        free += tl.histogram(own, BINS, mask=inside)
+        if step + 1 < steps:
+            free += tl.histogram(own, BINS, mask=inside)
 
 
 def sort(ids: Tensor, n_experts: int, *outputs: Tensor) -> None:

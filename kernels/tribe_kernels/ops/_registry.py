@@ -5,11 +5,13 @@ import functools
 import importlib.util
 import pkgutil
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.library import CustomOpDef
+
+if TYPE_CHECKING:
+    from torch._library.custom_ops import CustomOpDef
 
 
 @functools.cache
@@ -48,7 +50,7 @@ def define(
     launcher: str,
     allocate: Callable[..., Any],
     fits: Callable[..., bool] = lambda *arguments: True,
-) -> CustomOpDef:
+) -> "CustomOpDef":
     """Register `tribe_kernels::name`, with the reference's signature.
 
     `allocate` makes the outputs, so the compiler and both paths agree on their types and strides.

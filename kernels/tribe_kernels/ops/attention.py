@@ -149,4 +149,4 @@ def attention(
     scale = q.shape[3] ** -0.5 if scale is None else scale
     check_number("scale", scale)
     out, lse = _forward(q, k, v, bool(causal), float(scale))
-    return (out, lse) if return_lse else out  # type: ignore[no-any-return]
+    return (out, lse) if return_lse else out

@@ -1,5 +1,6 @@
 """ScaleNorm: y = x · g · √D / max(‖x‖₂, 1e-12) over the last axis, with one scalar gain g."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -12,7 +13,7 @@ SQUARES_FLOOR = 1e-24
 
 def reference(x: Tensor, g: Tensor) -> Tensor:
     squares = x.square().sum(-1, keepdim=True)
-    return x * (g * x.shape[-1] ** 0.5 * squares.clamp_min(SQUARES_FLOOR).rsqrt())
+    return x * (g * math.sqrt(x.shape[-1]) * squares.clamp_min(SQUARES_FLOOR).rsqrt())
 
 
 def backward_reference(dy: Tensor, x: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
@@ -21,7 +22,7 @@ def backward_reference(dy: Tensor, x: Tensor, g: Tensor) -> tuple[Tensor, Tensor
     inverse = squares.clamp_min(SQUARES_FLOOR).rsqrt()
     along = (dy * x).sum(-1, keepdim=True) * inverse
     radial = x * inverse * along * (squares >= SQUARES_FLOOR)  # below its floor the norm is a constant
-    root = x.shape[-1] ** 0.5
+    root = math.sqrt(x.shape[-1])
     return (dy - radial) * (g * root * inverse), root * along.squeeze(-1)
 
 

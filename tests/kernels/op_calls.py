@@ -50,9 +50,9 @@ def cases(device):
     )
     for dtype, width, length, causal in [
         (torch.bfloat16, 64, 639, True),
-        (torch.bfloat16, 160, 255, False),
+        (torch.bfloat16, 160, 200, False),
         (torch.bfloat16, 160, 639, True),
-        (torch.bfloat16, 256, 255, False),
+        (torch.bfloat16, 256, 200, False),
         (torch.float32, 160, 31, False),
         (torch.float32, 256, 31, False),
     ]:
@@ -64,15 +64,9 @@ def cases(device):
         (torch.bfloat16, 401),
         (torch.float32, 67),
     ]:
-        for order in (ids(rows, below=3), ids(rows, below=3).sort().values):
+        for name, order in {"shuffled": ids(rows, below=3), "sorted": ids(rows, below=3).sort()[0]}.items():
             product = partial(tk.grouped_matmul, row_experts=order)
-            add(
-                f"grouped_matmul {dtype} {rows} {len(found)}",
-                product,
-                (rows, 520),
-                (3, 584, 520),
-                dtype=dtype,
-            )
+            add(f"grouped_matmul {dtype} {rows} {name}", product, (rows, 520), (3, 584, 520), dtype=dtype)
     return found
 
 

@@ -1,0 +1,235 @@
+"""The kernel library's ops at real sizes, each with the strongest stock PyTorch forms that we know."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise, product
+
+import op_peers as peers
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend
+
+import tribe_kernels as tk
+
+Form = Callable[..., Tensor | tuple[Tensor, ...]]
+EXPERT_SIZES = [(16384, 8, 1152, 4608), (32768, 64, 2048, 1024)]  # rows, experts, in, out
+CHOICES = {8: 2, 64: 8}  # k, by the number of experts
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    inputs: list[Tensor]
+    ours: Form
+    peers: Mapping[str, Form]
+    moved: float = 0  # bytes that must be read or written
+    flops: float = 0
+    timed: str = "forward"  # or "backward", or "training" for both
+    graphed: bool = True
+
+
+def randn(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    return torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def compiled(form: Form, mode: str = "default") -> Form:
+    return torch.compile(form, dynamic=False, fullgraph=True, mode=mode)
+
+
+def scale_norm() -> Iterator[Case]:
+    for rows, width in [(131072, 1152), (32768, 4096)]:
+        x, g = randn(rows, width), randn(1)
+        forms = {"F.rms_norm": peers.rms_norm, "compiled": compiled(peers.scale_norm)}
+        case = Case(f"{rows} x {width}", [x, g], tk.scale_norm, forms, moved=2 * x.nbytes)
+        yield case
+        yield replace(case, timed="backward", moved=3 * x.nbytes)
+
+
+def rope() -> Iterator[Case]:
+    for shape, pairs in [((512, 8, 200, 144), 36), ((8, 32, 4096, 128), 64)]:
+        x, tables = randn(*shape), tk.rope_tables(shape[2], 2 * pairs, device="cuda")
+        forms = {"compiled": compiled(peers.rope), "compiled, by flip": compiled(peers.rope_by_flip)}
+        yield Case(f"{shape}, {pairs} pairs", [x, *tables], tk.rope, forms, moved=2 * x.nbytes)
+
+
+def attention() -> Iterator[Case]:
+    backends = {
+        "cuDNN": SDPBackend.CUDNN_ATTENTION,
+        "flash": SDPBackend.FLASH_ATTENTION,
+        "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    }
+    for batch, length, width, causal, dtype in [
+        (8, 200, 144, False, torch.bfloat16),
+        (64, 200, 144, False, torch.bfloat16),
+        (16, 1024, 144, False, torch.bfloat16),
+        (4, 4096, 144, False, torch.bfloat16),
+        (4, 4096, 144, True, torch.bfloat16),
+        (4, 4096, 64, False, torch.bfloat16),
+        (4, 4096, 128, False, torch.bfloat16),
+        (4, 4096, 256, False, torch.bfloat16),
+        (4, 1024, 144, False, torch.float32),
+    ]:
+        shape, fp32 = (batch, 8, length, width), dtype == torch.float32
+        case = Case(
+            f"{shape}{', causal' * causal}{', fp32' * fp32}",
+            [randn(*shape, dtype=dtype) for _ in range(3)],
+            partial(tk.attention, causal=causal),
+            {
+                name: partial(peers.sdpa, backends[name], causal)
+                for name in (["efficient"] if fp32 else backends)
+            },
+            flops=4 * batch * 8 * length**2 * width / (2 if causal else 1),
+        )
+        yield case
+        yield replace(
+            case, timed="backward", flops=2.5 * case.flops
+        )  # five products, though ours takes seven
+
+
+def _row_experts(rows: int, n_experts: int, load: str) -> tuple[Tensor, Tensor]:
+    """Each row's expert and each expert's end. Skewed, expert e has a share of the rows in 1 / (e + 1)."""
+    ids = torch.arange(rows, device="cuda") // (rows // n_experts)
+    if load != "even":
+        ids = torch.multinomial(1 / torch.arange(1, n_experts + 1, device="cuda"), rows, replacement=True)
+    return ids if load == "shuffled" else ids.sort().values, ids.bincount(minlength=n_experts).cumsum(0).int()
+
+
+def grouped_matmul() -> Iterator[Case]:
+    tuned = compiled(peers.grouped_mm, "max-autotune-no-cudagraphs")
+    for size, load in product(EXPERT_SIZES, ["even", "skewed", "shuffled"]):
+        rows, n_experts, n_in, n_out = size
+        ids, ends = _row_experts(rows, n_experts, load)
+        forms: dict[str, Form] = {"F.grouped_mm": partial(peers.grouped_mm, ends=ends)}
+        if load == "shuffled":
+            forms = {"sort + F.grouped_mm": partial(compiled(peers.grouped_mm_of_any_order), ids=ids)}
+        case = Case(
+            f"{size}, {load}",
+            [randn(rows, n_in), randn(n_experts, n_out, n_in)],
+            partial(tk.grouped_matmul, row_experts=ids),
+            forms,
+            flops=2 * rows * n_in * n_out,
+        )
+        more: dict[str, Form] = {"bmm": peers.equal_groups} if load == "even" else {}
+        if load != "shuffled":
+            more["max-autotune"] = partial(tuned, ends=ends)
+        yield replace(case, peers=forms | more)
+        if load == "skewed":
+            yield replace(case, timed="backward", flops=2 * case.flops)
+
+
+def grouped_matmul_weight_grad() -> Iterator[Case]:
+    for size in EXPERT_SIZES:
+        rows, n_experts, n_in, n_out = size
+        offsets = F.pad(_row_experts(rows, n_experts, "skewed")[1], (1, 0))
+        forms: dict[str, Form] = {
+            "F.grouped_mm to bf16": partial(peers.grouped_mm_weight_grad, ends=offsets[1:].clone()),
+            "loop of mm": partial(peers.weight_grad_loop, bounds=list(pairwise(offsets.tolist()))),
+        }
+        ours = partial(tk.grouped_matmul_weight_grad, offsets=offsets)
+        inputs = [randn(rows, n_in), randn(rows, n_out)]
+        yield Case(f"{size}, skewed", inputs, ours, forms, flops=2 * rows * n_in * n_out)
+
+
+def _dispatch(x: Tensor, experts: Tensor, n_experts: int) -> tuple[Tensor, ...]:
+    rows, plan = tk.dispatch(x, experts, n_experts)
+    return rows, plan.offsets[1:], plan.positions
+
+
+def routing() -> Iterator[Case]:
+    for rows, n_experts, dim, _ in EXPERT_SIZES:
+        k = CHOICES[n_experts]
+        x, logits = randn(rows // k, dim), randn(rows // k, n_experts)
+        weights, experts = tk.topk_route(logits, k)
+        y, plan = tk.dispatch(x, experts, n_experts)
+        size, moved = f"{len(x)} tokens, {k} of {n_experts}", x.nbytes + y.nbytes
+        yield Case(
+            f"topk_route, {size}",
+            [logits],
+            partial(tk.topk_route, k=k),
+            {"compiled": partial(compiled(peers.topk_route), k=k)},
+            moved=logits.nbytes + weights.nbytes + experts.nbytes,
+        )
+        yield Case(
+            f"dispatch, {size}",
+            [x, experts],
+            partial(_dispatch, n_experts=n_experts),
+            {"compiled": partial(compiled(peers.dispatch), n_experts=n_experts)},
+            moved=moved,
+        )
+        form = partial(compiled(peers.combine), positions=plan.positions)
+        yield Case(
+            f"combine, {size}", [y, weights], partial(tk.combine, plan=plan), {"compiled": form}, moved
+        )
+
+
+def moe() -> Iterator[Case]:
+    for rows, n_experts, dim, hidden in EXPERT_SIZES:
+        k = CHOICES[n_experts]
+        layer = tk.MoE(dim, hidden, n_experts, k, device="cuda", dtype=torch.bfloat16)
+        x = randn(rows // k, dim)
+        inputs = [x, layer.router.weight.detach(), layer.up.weight.detach(), layer.down.weight.detach()]
+
+        def ours(x: Tensor, *weights: Tensor, layer: tk.MoE = layer) -> Tensor:
+            names = "router.weight", "up.weight", "down.weight"
+            out: Tensor = torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), x)
+            return out
+
+        name, flops = f"{len(x)} tokens, {k} of {n_experts}, {dim} to {hidden}", 4 * rows * dim * hidden
+        loops = {
+            "loop": partial(peers.moe_loop, k=k),
+            "loop, sorted first": partial(peers.moe_sorted_loop, k=k),
+        }
+        grouped = {"compiled F.grouped_mm": partial(compiled(peers.moe_grouped), k=k)}
+        for case in (
+            Case(f"{name}, eager", inputs, ours, loops, flops=flops, graphed=False),
+            Case(name, inputs, ours, grouped, flops=flops),
+        ):
+            yield case
+            yield replace(case, timed="training", flops=3 * flops)
+
+
+def rho_route() -> Iterator[Case]:
+    for batch, nodes, n_targets, degree, latent, width in [
+        (2, 128, 128, 8, 16, 64),
+        (2, 512, 512, 8, 24, 96),
+        (1, 2048, 2048, 12, 32, 128),
+        (1, 2048, 256, 1, 32, 128),
+        (1, 2048, 8, 1, 32, 128),
+    ]:
+        sources = torch.arange(nodes, device="cuda").repeat_interleave(degree)
+        targets = torch.randint_like(sources, n_targets) if degree > 1 else sources % n_targets
+        graph = tk.RouteGraph.from_edges(sources, targets, nodes, n_targets)
+        shapes = (nodes, latent), (nodes, width), (n_targets, latent, width)
+        inputs = [randn(batch, *shape, dtype=torch.float32) for shape in shapes]
+        stock = peers.Routes(sources, targets, batch, nodes, n_targets, decay=0.97)
+        forms: dict[str, Form] = {"CSR": stock.sparse, "dense": stock.dense}
+        forms |= {
+            "compiled index_add": compiled(stock.scattered),
+            "compiled gather": compiled(stock.gathered),
+        }
+        yield Case(
+            f"{(batch, nodes, degree, latent, width)}" + f" to {n_targets} nodes" * (n_targets != nodes),
+            inputs,
+            partial(tk.rho_route, graph=graph, decay=0.97),
+            forms,
+            moved=inputs[0].nbytes + 2 * inputs[1].nbytes + 2 * inputs[2].nbytes,
+        )
+
+
+OPS = {
+    op.__name__: op
+    for op in (
+        scale_norm,
+        rope,
+        attention,
+        grouped_matmul,
+        grouped_matmul_weight_grad,
+        routing,
+        moe,
+        rho_route,
+    )
+}

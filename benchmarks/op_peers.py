@@ -1,0 +1,167 @@
+"""The kernel library's ops in stock PyTorch."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+def rms_norm(x: Tensor, g: Tensor) -> Tensor:
+    return F.rms_norm(x, x.shape[-1:], g.expand(x.shape[-1]), eps=1e-24)
+
+
+def scale_norm(x: Tensor, g: Tensor) -> Tensor:
+    wide = x.float()
+    return (wide * (wide.square().mean(-1, keepdim=True) + 1e-24).rsqrt() * g).to(x.dtype)
+
+
+def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    h = cos.shape[1]
+    a, b = x[..., :h], x[..., h : 2 * h]
+    return torch.cat([(a * cos - b * sin).to(x.dtype), (a * sin + b * cos).to(x.dtype), x[..., 2 * h :]], -1)
+
+
+def rope_by_flip(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """One elementwise expression over blocks of h channels, with no concatenation."""
+    blocks = x.view(*x.shape[:-1], -1, 2, cos.shape[1])
+    signs = torch.arange(2, device=x.device)[:, None] * 2 - 1
+    turned = blocks * cos[:, None, None] + blocks.flip(-2) * (sin[:, None, None] * signs)
+    first = torch.arange(blocks.shape[-3], device=x.device)[:, None, None] == 0
+    return turned.where(first, blocks).to(x.dtype).flatten(-3)
+
+
+def sdpa(backend: SDPBackend, causal: bool, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    with sdpa_kernel(backend):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def grouped_mm(x: Tensor, weight: Tensor, ends: Tensor) -> Tensor:
+    return F.grouped_mm(x, weight.mT, offs=ends)
+
+
+def equal_groups(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.bmm(x.view(len(weight), -1, x.shape[1]), weight.mT).flatten(0, 1)
+
+
+def grouped_mm_of_any_order(x: Tensor, weight: Tensor, ids: Tensor) -> Tensor:
+    rows, ends, positions = dispatch(x, ids[:, None], len(weight))
+    return grouped_mm(rows, weight, ends)[positions[:, 0]]
+
+
+def grouped_mm_weight_grad(x: Tensor, grad: Tensor, ends: Tensor) -> Tensor:
+    return F.grouped_mm(grad.T, x, offs=ends)
+
+
+def weight_grad_loop(x: Tensor, grad: Tensor, bounds: list[tuple[int, int]]) -> Tensor:
+    dw = x.new_empty(len(bounds), grad.shape[1], x.shape[1], dtype=torch.float32)
+    for own, (start, end) in zip(dw, bounds, strict=True):
+        torch.mm(grad[start:end].T, x[start:end], out_dtype=torch.float32, out=own)
+    return dw
+
+
+def topk_route(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    weights, experts = logits.softmax(-1, dtype=torch.float32).topk(k)
+    return weights.to(logits.dtype), experts
+
+
+def dispatch(x: Tensor, experts: Tensor, n_experts: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The sorted rows, each expert's end, and each choice's row. Narrow keys sort in fewer passes."""
+    ids, order = experts.flatten().to(torch.int8).sort(stable=True)
+    every_id = torch.arange(n_experts, device=x.device, dtype=torch.int8)
+    positions = torch.empty_like(order).scatter(0, order, torch.arange(len(order), device=x.device))
+    ends = torch.searchsorted(ids, every_id, right=True, out_int32=True)
+    return x[order // experts.shape[1]], ends, positions.view_as(experts)
+
+
+def combine(y: Tensor, weights: Tensor, positions: Tensor) -> Tensor:
+    return (y[positions] * weights[..., None]).sum(1)
+
+
+def moe_loop(x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int) -> Tensor:
+    """The usual layer: each expert in turn finds its tokens, for which the host must wait."""
+    weights, experts = topk_route(x @ router.T, k)
+    out = torch.zeros_like(x)
+    for expert, (own_up, own_down) in enumerate(zip(up.unbind(), down.unbind(), strict=True)):
+        tokens, choices = torch.where(experts == expert)
+        y = F.linear(F.gelu(F.linear(x[tokens], own_up)), own_down)
+        out.index_add_(0, tokens, y * weights[tokens, choices, None])
+    return out
+
+
+def moe_sorted_loop(x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int) -> Tensor:
+    """A loop over slices of sorted rows, for which the host waits only once."""
+    weights, experts = topk_route(x @ router.T, k)
+    rows, ends, positions = dispatch(x, experts, len(up))
+    slices = rows.split(ends.diff(prepend=ends.new_zeros(1)).tolist())
+    each = zip(slices, up.unbind(), down.unbind(), strict=True)
+    y = torch.cat([F.linear(F.gelu(F.linear(own, a)), b) for own, a, b in each])
+    return combine(y, weights, positions)
+
+
+def moe_grouped(x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int) -> Tensor:
+    weights, experts = topk_route(x @ router.T, k)
+    rows, ends, positions = dispatch(x, experts, len(up))
+    return combine(grouped_mm(F.gelu(grouped_mm(rows, up, ends)), down, ends), weights, positions)
+
+
+class Routes:
+    """Four forms of rho routing. What depends on the graph alone is made once."""
+
+    def __init__(
+        self, sources: Tensor, targets: Tensor, batch: int, n_sources: int, n_targets: int, decay: float
+    ) -> None:
+        self.sources, self.targets, self.decay = sources, targets, decay
+        ones = torch.ones_like(sources, dtype=torch.float32)
+        self.counts = ones.new_zeros(n_sources, n_targets).index_put_(
+            (sources, targets), ones, accumulate=True
+        )
+        whole = torch.block_diag(*batch * [self.counts])
+        self.reads, self.writes = self._csr(whole), self._csr(whole.T)
+        self.read_lists, self.write_lists = self._padded(self.counts), self._padded(self.counts.T)
+
+    @staticmethod
+    def _csr(counts: Tensor) -> Tensor:
+        csr = counts.to_sparse_csr()
+        return torch.sparse_csr_tensor(
+            csr.crow_indices().int(), csr.col_indices().int(), csr.values(), csr.shape
+        )
+
+    @staticmethod
+    def _padded(counts: Tensor) -> tuple[Tensor, Tensor]:
+        """Each node's neighbours and their counts, padded to the largest degree."""
+        weights, neighbours = counts.topk(int(counts.count_nonzero(1).max()))
+        return neighbours.contiguous(), weights.contiguous()
+
+    @staticmethod
+    def _outer(query: Tensor, value: Tensor) -> Tensor:
+        return query[..., None] * value[:, :, None]
+
+    def sparse(self, query: Tensor, value: Tensor, rho: Tensor) -> tuple[Tensor, Tensor]:
+        flat = rho.flatten(2).flatten(0, 1)
+        seen = (self.reads @ flat).view(*query.shape, -1)
+        outer = self._outer(query, value).flatten(2).flatten(0, 1)
+        return (query[:, :, None] @ seen)[:, :, 0], flat.addmm(self.writes, outer, beta=self.decay).view_as(
+            rho
+        )
+
+    def dense(self, query: Tensor, value: Tensor, rho: Tensor) -> tuple[Tensor, Tensor]:
+        counts = self.counts.expand(len(rho), -1, -1)
+        seen = torch.bmm(counts, rho.flatten(2)).view(*query.shape, -1)
+        next_rho = rho.flatten(2).baddbmm(counts.mT, self._outer(query, value).flatten(2), beta=self.decay)
+        return (query[:, :, None] @ seen)[:, :, 0], next_rho.view_as(rho)
+
+    def scattered(self, query: Tensor, value: Tensor, rho: Tensor) -> tuple[Tensor, Tensor]:
+        queries = query[:, self.sources]
+        context = torch.zeros_like(value).index_add(
+            1, self.sources, (queries[..., None] * rho[:, self.targets]).sum(2)
+        )
+        gains = self._outer(queries, value[:, self.sources])
+        return context, (self.decay * rho).index_add(1, self.targets, gains)
+
+    def gathered(self, query: Tensor, value: Tensor, rho: Tensor) -> tuple[Tensor, Tensor]:
+        (targets, reads), (sources, writes) = self.read_lists, self.write_lists
+        context = (rho[:, targets] * reads[..., None, None] * query[:, :, None, :, None]).sum((2, 3))
+        gains = (query[:, sources] * writes[..., None]).mT @ value[:, sources]
+        return context, self.decay * rho + gains

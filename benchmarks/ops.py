@@ -1,0 +1,148 @@
+"""Time each op of `tribe_kernels` beside its peers in stock PyTorch, and print a Markdown table.
+
+    python benchmarks/ops.py [OP ...] [--max-autotune] [--profile]
+
+Contenders take turns over several rounds, because a card under load lowers its clocks. Unless a case
+says "eager", each is a CUDA graph of several calls, so launches cost nothing and small inputs stay in L2.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import warnings
+from collections.abc import Callable
+
+import torch
+import torch._functorch.config
+import triton
+from op_cases import OPS, Case, Form, randn
+from torch import Tensor
+
+ROUNDS, CALLS, ROUND_MS = 7, 10, 10
+AGREEMENT = 3e-2  # between forms in bf16; a wrong one is off by far more
+Run = Callable[[], tuple[Tensor, ...]]
+
+
+def prepared(form: Form, case: Case) -> Run:
+    """The part of the case that is timed."""
+    inputs = [x.detach().requires_grad_(case.timed != "forward") for x in case.inputs]
+
+    def forward() -> tuple[Tensor, ...]:
+        result = form(*inputs)
+        return result if isinstance(result, tuple) else (result,)
+
+    if case.timed == "forward":
+        return forward
+    (out,), generator = forward(), torch.Generator("cuda").manual_seed(0)
+    grad = torch.empty_like(out).copy_(torch.randn(out.shape, device="cuda", generator=generator))
+    if case.timed == "backward":
+        return lambda: torch.autograd.grad(out, inputs, grad, retain_graph=True)
+    return lambda: torch.autograd.grad(forward(), inputs, grad)
+
+
+def check(name: str, results: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> None:
+    for got, ours in zip(results, expected, strict=True):
+        if ours.is_floating_point():  # `torch.topk` breaks ties its own way
+            error = float((got.float() - ours.float()).norm() / ours.float().norm())
+            if not error < AGREEMENT:
+                raise SystemExit(f"{name} and ours differ by {error:.1e}")
+
+
+def batch_of(run: Run, graphed: bool) -> Callable[[], None]:
+    def calls() -> None:
+        for _ in range(CALLS):
+            run()
+
+    if not graphed:
+        return calls
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+        calls()
+    return graph.replay
+
+
+def milliseconds(batch: Callable[[], None], repeats: int) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    batch()  # so that the GPU is busy, and at this contender's clocks, when timing starts
+    start.record()
+    for _ in range(repeats):
+        batch()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end) / repeats)
+
+
+def microseconds(runs: dict[str, Run], graphed: bool) -> dict[str, float]:
+    """Each contender's median time for one call. The order reverses from round to round."""
+    batches = {name: batch_of(run, graphed) for name, run in runs.items()}
+    repeats = {name: max(round(ROUND_MS / milliseconds(batch, 1)), 1) for name, batch in batches.items()}
+    rounds = [
+        {name: milliseconds(batches[name], repeats[name]) for name in list(runs)[:: -1 if i % 2 else 1]}
+        for i in range(ROUNDS)
+    ]
+    return {name: 1e3 / CALLS * statistics.median(times[name] for times in rounds) for name in runs}
+
+
+def copy_rate() -> float:
+    """TB/s read and written by a copy far larger than L2."""
+    x = randn(2**28)
+    y = torch.empty_like(x)
+    return 2 * x.nbytes / microseconds({"copy": lambda: (y.copy_(x),)}, graphed=True)["copy"] / 1e6
+
+
+def print_profile(run: Run) -> None:
+    with torch.profiler.profile() as profile:
+        batch_of(run, graphed=False)()
+        torch.cuda.synchronize()
+    for event in sorted(profile.key_averages(), key=lambda event: -event.device_time_total):
+        if event.device_type.name == "CUDA":
+            print(f"    {event.device_time_total / CALLS:8.1f} µs  {event.key[:70]}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("ops", nargs="*", metavar="OP", help=f"any of {', '.join(OPS)}; all by default")
+    parser.add_argument("--max-autotune", action="store_true", help="add that mode of F.grouped_mm; slow")
+    parser.add_argument("--profile", action="store_true", help="list our kernels under each row")
+    options = parser.parse_args()
+    if unknown := set(options.ops) - set(OPS):
+        parser.error(f"no op is called {', '.join(unknown)}; choose from {', '.join(OPS)}")
+    if not torch.cuda.is_available():
+        raise SystemExit("this benchmark needs an NVIDIA GPU")
+    warnings.filterwarnings("ignore", category=UserWarning, module="torch|op_peers")
+    torch._functorch.config.donated_buffer = False  # a compiled backward could otherwise run only once
+    torch.cuda.set_stream(torch.cuda.Stream())  # a backward is captured on the stream of its forward
+
+    copy = copy_rate()
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}")
+    print(f"A copy moves {copy:.2f} TB/s.\n")
+    print("| op | case | µs | rate | against the fastest peer | against the others |\n|" + "---|" * 6)
+    for op in options.ops or OPS:
+        torch.manual_seed(0)
+        torch.compiler.reset()
+        for case in OPS[op]():
+            peers = {
+                name: form
+                for name, form in case.peers.items()
+                if options.max_autotune or name != "max-autotune"
+            }
+            runs = {name: prepared(form, case) for name, form in {"ours": case.ours, **peers}.items()}
+            for name in peers:
+                check(f"{op}, {case.name}: {name}", runs[name](), runs["ours"]())
+            times = microseconds(runs, case.graphed)
+            ours = times.pop("ours")
+            rate = f"{case.flops / ours / 1e6:.0f} TFLOP/s"
+            if case.moved:
+                rate = f"{case.moved / ours / 1e6:.2f} TB/s, {case.moved / ours / 1e6 / copy:.0%}"
+            best, *others = (
+                f"{times[name] / ours:.2f} {name}" for name in sorted(times, key=times.__getitem__)
+            )
+            label = case.name if case.timed == "forward" else f"{case.name}, {case.timed}"
+            print(f"| {op} | {label} | {ours:.1f} | {rate} | {best} | {'; '.join(others)} |", flush=True)
+            if options.profile:
+                print_profile(runs["ours"])
+
+
+if __name__ == "__main__":
+    main()
