@@ -19,6 +19,7 @@ lint: $(VENV)/installed-lint
 benchmark: $(VENV)/installed-benchmark
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/encoder.py
+	$(BIN)/python benchmarks/ops.py
 
 # The tests on the lowest versions that pyproject.toml allows, and on the newest releases.
 test-oldest: RESOLUTION = lowest-direct

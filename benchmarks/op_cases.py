@@ -171,11 +171,10 @@ def moe() -> Iterator[Case]:
         k = CHOICES[n_experts]
         layer = tk.MoE(dim, hidden, n_experts, k, device="cuda", dtype=torch.bfloat16)
         x = randn(rows // k, dim)
-        inputs = [x, layer.router.weight.detach(), layer.up.weight.detach(), layer.down.weight.detach()]
+        inputs = [x, layer.router.weight, layer.up.weight, layer.down.weight]
 
-        def ours(x: Tensor, *weights: Tensor, layer: tk.MoE = layer) -> Tensor:
-            names = "router.weight", "up.weight", "down.weight"
-            out: Tensor = torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), x)
+        def ours(x: Tensor, *its_own_weights: Tensor, layer: tk.MoE = layer) -> Tensor:
+            out: Tensor = layer(x)
             return out
 
         name, flops = f"{len(x)} tokens, {k} of {n_experts}, {dim} to {hidden}", 4 * rows * dim * hidden

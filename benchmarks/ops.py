@@ -26,7 +26,7 @@ Run = Callable[[], tuple[Tensor, ...]]
 
 def prepared(form: Form, case: Case) -> Run:
     """The part of the case that is timed."""
-    inputs = [x.detach().requires_grad_(case.timed != "forward") for x in case.inputs]
+    inputs = [x.requires_grad_(case.timed != "forward") for x in case.inputs]
 
     def forward() -> tuple[Tensor, ...]:
         result = form(*inputs)
@@ -34,7 +34,7 @@ def prepared(form: Form, case: Case) -> Run:
 
     if case.timed == "forward":
         return forward
-    (out,), generator = forward(), torch.Generator("cuda").manual_seed(0)
+    (out,), generator = forward(), torch.Generator("cuda").manual_seed(1)
     grad = torch.empty_like(out).copy_(torch.randn(out.shape, device="cuda", generator=generator))
     if case.timed == "backward":
         return lambda: torch.autograd.grad(out, inputs, grad, retain_graph=True)
@@ -85,10 +85,9 @@ def microseconds(runs: dict[str, Run], graphed: bool) -> dict[str, float]:
 
 
 def copy_rate() -> float:
-    """TB/s read and written by a copy far larger than L2."""
+    """TB/s read and written by a kernel that copies. In a graph, `copy_` takes the slower copy engine."""
     x = randn(2**28)
-    y = torch.empty_like(x)
-    return 2 * x.nbytes / microseconds({"copy": lambda: (y.copy_(x),)}, graphed=True)["copy"] / 1e6
+    return 2 * x.nbytes / microseconds({"copy": lambda: (x * 1,)}, graphed=True)["copy"] / 1e6
 
 
 def print_profile(run: Run) -> None:

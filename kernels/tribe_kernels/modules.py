@@ -3,15 +3,21 @@
 import torch
 from torch import Tensor, nn
 
-from tribe_kernels.ops._arguments import autocast, check_counts, check_floats, check_shape
+from tribe_kernels.ops._arguments import (
+    autocast,
+    check_counts,
+    check_floats,
+    check_one_device,
+    check_one_dtype,
+    check_shape,
+)
 from tribe_kernels.ops.attention import MAX_HEAD_DIM, attention
-from tribe_kernels.ops.dispatch import combine, dispatch
-from tribe_kernels.ops.grouped import grouped_matmul, sorted_matmul
+from tribe_kernels.ops.grouped import checked_operands, grouped_matmul
+from tribe_kernels.ops.moe import mix_experts
 from tribe_kernels.ops.rho import rho_route
 from tribe_kernels.ops.rope import check_rotation, rope, rope_tables
 from tribe_kernels.ops.route_graph import RouteGraph
 from tribe_kernels.ops.scale_norm import scale_norm
-from tribe_kernels.ops.topk import topk_route
 
 Device = torch.device | str | None
 
@@ -168,11 +174,11 @@ class MoE(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         _check_width(x, self.dim)
-        tokens = autocast(x.reshape(-1, self.dim))
-        weights, experts = topk_route(self.router(tokens), self.k, renormalize=self.renormalize)
-        rows, plan = dispatch(tokens, experts, self.n_experts)
-        hidden = sorted_matmul(rows, self.up.weight, plan.offsets, gelu=True)
-        return combine(sorted_matmul(hidden, self.down.weight, plan.offsets), weights, plan).view(x.shape)
+        tokens, up = checked_operands(x.reshape(-1, self.dim), self.up.weight)
+        down = autocast(self.down.weight)
+        check_one_dtype(x=tokens, down=down)
+        check_one_device(x=tokens, down=down)
+        return mix_experts(tokens, self.router(tokens), up, down, self.k, self.renormalize).view(x.shape)
 
     def extra_repr(self) -> str:
         return f"k={self.k}, renormalize={self.renormalize}"

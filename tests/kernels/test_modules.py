@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -111,3 +113,11 @@ def test_a_graph_is_saved_with_its_module():
     second.load_state_dict(first.state_dict())
     inputs = torch.randn(1, 2, 3), torch.randn(1, 2, 4), torch.randn(1, 2, 3, 4)
     assert all(map(torch.equal, first(*inputs), second(*inputs)))
+
+
+def test_the_readmes_example_runs():
+    readme = (Path(__file__).parents[2] / "kernels/README.md").read_text(encoding="utf-8")
+    exec(readme.split("```python")[1].split("```")[0], names := {})
+    assert names["moe"].up.weight.grad.any()
+    assert names["mixed"].shape == (400, 288)
+    assert names["context"].any()

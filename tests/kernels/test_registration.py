@@ -106,10 +106,14 @@ def test_float64_takes_the_reference_and_passes_gradcheck(name):
     assert torch.autograd.gradcheck(*call(name, dtype=torch.double), fast_mode=True, nondet_tol=1e-12)
 
 
-def test_the_fused_gelu_has_a_gradient_too():
-    x, weight = (torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in ((3, 4), (2, 5, 4)))
-    offsets = torch.tensor([0, 1, 3], dtype=torch.int32)
-    assert torch.autograd.gradcheck(torch.ops.tribe_kernels.grouped_matmul, (x, weight, offsets, None, True))
+def test_moe_inference_is_one_op_that_passes_opcheck_and_compiles():
+    moe, inputs = call("moe")
+    with torch.no_grad():
+        with Calls() as calls:
+            expected = moe(*inputs)
+        ((op, arguments),) = calls.seen
+        torch.library.opcheck(op, tree_map_only(torch.Tensor, torch.Tensor.detach, arguments))
+        torch.testing.assert_close(torch.compile(moe, fullgraph=True, backend="aot_eager")(*inputs), expected)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -12,8 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels.gpu._heads import main_width, tail_width
-from tribe_kernels.gpu._layout import block_for
+from tribe_kernels.gpu._heads import part_widths
+from tribe_kernels.gpu._layout import block_for, tma_reaches
 from tribe_kernels.tiles import Tiles, is_hopper, multiprocessors
 
 LOG2_E = tl.constexpr(math.log2(math.e))  # the GPU's exponential is in base 2
@@ -31,8 +31,8 @@ def _uniform(tiles: Tiles) -> Passes:
     return Passes(tiles, tiles, tiles)
 
 
-def passes_for(q: Tensor, k: Tensor, v: Tensor) -> Passes:
-    width = max(main_width(x.shape[3]) + tail_width(x.shape[3]) for x in (q, v))
+def passes_for(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Passes:
+    width = max(sum(part_widths(x.shape[3])) for x in (q, v))
     if q.element_size() == 4:  # three TF32 products each, whose operands crowd registers and shared memory
         if width <= 64:
             return _uniform(Tiles(64, 32, stages=2))
@@ -44,13 +44,17 @@ def passes_for(q: Tensor, k: Tensor, v: Tensor) -> Passes:
             return Passes(Tiles(64, 32), Tiles(64, 32, stages=2), Tiles(64, 16, stages=2))
         return _uniform(Tiles(32, 32, stages=2))
     # On short sequences TMA saves less than its descriptors cost the host.
-    tiles = partial(Tiles, tma=max(q.shape[2], k.shape[2]) >= 512)
+    long = max(q.shape[2], k.shape[2]) >= 512 and tma_reaches(q, k, v)
+    tiles = partial(Tiles, tma=long)
     if width <= 64:
-        return Passes(tiles(64, 128), tiles(128, 64), tiles(64, 64))
+        return Passes(tiles(64, 128 if long else 64), tiles(128, 64), tiles(64, 64))
+    by_keys = tiles(64, 64, stages=2) if long and not causal else tiles(64, 32)  # else it would spill
+    if width <= 128:
+        return Passes(tiles(64, 64), tiles(64, 64, stages=2), by_keys)
     if width <= 160:
         crowded = q.shape[0] * q.shape[1] * q.shape[2] > 128 * multiprocessors(q.device)
         forward = tiles(128, 32, warps=8, registers=128) if crowded else tiles(64, 64, stages=2)
-        return Passes(forward, tiles(64, 64, stages=2), tiles(64, 32))
+        return Passes(forward, tiles(64, 64, stages=2), by_keys)
     return Passes(tiles(128, 64, warps=8, stages=2), tiles(64, 32), tiles(64, 64, warps=8, stages=2))
 
 

@@ -3,13 +3,15 @@
 Triton's blocks are powers of two wide, so a head is held in one or two parts: 144 is 128 + 16.
 """
 
+import functools
+
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tribe_kernels._product import accumulate
-from tribe_kernels.gpu._layout import advance, block_for, byte_strides
+from tribe_kernels.gpu._layout import advance, byte_strides
 
 # Quoted where they annotate kernels, because Triton would try to compile a bare name.
 Heads = tuple[tl.tensor, ...]  # a pointer, then the byte strides of batch, head and position
@@ -20,20 +22,26 @@ def heads(x: Tensor) -> tuple[Tensor | int, ...]:
     return x, *byte_strides(x)
 
 
-@triton.constexpr_function
-def main_width(width: int) -> int:
-    return block_for(width // 2 + 1, least=16)  # `tl.dot` takes nothing narrower  # type: ignore[no-any-return]
+@functools.cache
+def part_widths(width: int) -> tuple[int, int]:
+    """Of the main part and the tail, or 0 for none. `tl.dot` takes nothing narrower than 16."""
+    return _main_width(width), _tail_width(width)
 
 
 @triton.constexpr_function
-def tail_width(width: int) -> int:
-    rest = width - main_width(width)
-    return block_for(rest, least=16) if rest > 0 else 0
+def _main_width(width: int) -> int:
+    return max(1 << (width // 2).bit_length(), 16)
+
+
+@triton.constexpr_function
+def _tail_width(width: int) -> int:
+    rest: int = width - _main_width(width)
+    return max(1 << (rest - 1).bit_length(), 16) if rest > 0 else 0
 
 
 def part_descriptors(x: Tensor, rows: int, tma: bool) -> list[TensorDescriptor | None]:
     """Through which `stream_parts` reaches x's main part and tail."""
-    widths = main_width(x.shape[3]), tail_width(x.shape[3])
+    widths = part_widths(x.shape[3])
     return [
         TensorDescriptor.from_tensor(x, [1, 1, rows, width]) if tma and width else None for width in widths
     ]
@@ -46,10 +54,10 @@ def positions_of(x: "Heads", batch: tl.tensor, head: tl.tensor, positions: tl.te
 
 @triton.jit
 def load_parts(rows_ptr: tl.tensor, inside: tl.tensor, WIDTH: tl.constexpr) -> "Parts":
-    main = tl.arange(0, main_width(WIDTH))[None, :]
+    main = tl.arange(0, _main_width(WIDTH))[None, :]
     parts = (tl.load(rows_ptr + main, mask=inside & (main < WIDTH), other=0.0),)
-    if tail_width(WIDTH):
-        tail = main_width(WIDTH) + tl.arange(0, tail_width(WIDTH))[None, :]
+    if _tail_width(WIDTH):
+        tail = _main_width(WIDTH) + tl.arange(0, _tail_width(WIDTH))[None, :]
         parts += (tl.load(rows_ptr + tail, mask=inside & (tail < WIDTH), other=0.0),)  # type: ignore[assignment]
     return parts
 
@@ -70,24 +78,24 @@ def stream_parts(
         rows_ptr = advance(positions_of(x, batch, head, first), tl.arange(0, ROWS)[:, None], x[3])
         parts = load_parts(rows_ptr, tl.full((ROWS, 1), True, tl.int1), WIDTH)
     else:
-        parts = (main.load([batch, head, first, 0]).reshape(ROWS, main_width(WIDTH)),)
+        parts = (main.load([batch, head, first, 0]).reshape(ROWS, _main_width(WIDTH)),)
         if tail is not None:
-            parts += (tail.load([batch, head, first, main_width(WIDTH)]).reshape(ROWS, tail_width(WIDTH)),)
+            parts += (tail.load([batch, head, first, _main_width(WIDTH)]).reshape(ROWS, _tail_width(WIDTH)),)
     return parts  # type: ignore[no-any-return]
 
 
 @triton.jit
 def store_parts(rows_ptr: tl.tensor, inside: tl.tensor, parts: "Parts", WIDTH: tl.constexpr) -> None:
     for i in tl.static_range(len(parts)):
-        channels = i * main_width(WIDTH) + tl.arange(0, parts[i].shape[1])[None, :]
+        channels = i * _main_width(WIDTH) + tl.arange(0, parts[i].shape[1])[None, :]
         tl.store(rows_ptr + channels, parts[i], mask=inside & (channels < WIDTH))
 
 
 @triton.jit
 def zero_parts(ROWS: tl.constexpr, WIDTH: tl.constexpr) -> "Parts":
-    parts = (tl.zeros((ROWS, main_width(WIDTH)), tl.float32),)
-    if tail_width(WIDTH):
-        parts += (tl.zeros((ROWS, tail_width(WIDTH)), tl.float32),)  # type: ignore[assignment]
+    parts = (tl.zeros((ROWS, _main_width(WIDTH)), tl.float32),)
+    if _tail_width(WIDTH):
+        parts += (tl.zeros((ROWS, _tail_width(WIDTH)), tl.float32),)  # type: ignore[assignment]
     return parts
 
 

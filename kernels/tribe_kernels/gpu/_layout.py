@@ -1,5 +1,7 @@
 """How tensors of any layout reach the kernels."""
 
+import math
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -28,15 +30,18 @@ def advance(pointer: tl.tensor, index: tl.tensor, byte_stride: tl.tensor) -> tl.
 
 def tma_reaches(*tensors: Tensor) -> bool:
     """Whether the tensor memory accelerator can address these tensors, whose last axes are contiguous."""
-    return all(
-        x.numel() > 0
-        and x.data_ptr() % 16 == 0
-        and all(step > 0 and step * x.element_size() % 16 == 0 for step in x.stride()[:-1])
-        for x in tensors
-    )
+    for x in tensors:
+        steps = x.stride()[:-1]
+        if not x.numel() or 0 in steps or math.gcd(x.data_ptr(), math.gcd(*steps) * x.element_size()) % 16:
+            return False
+    return True
 
 
-@triton.constexpr_function
+def cdiv(size: int, block: int) -> int:
+    """As `triton.cdiv`, which costs the host several microseconds a call."""
+    return -(-size // block)
+
+
 def block_for(size: int, least: int = 1, most: int = 2**20) -> int:
     """The narrowest power of two from `least` to `most` that holds `size`."""
     return min(max(1 << max(size - 1, 0).bit_length(), least), most)

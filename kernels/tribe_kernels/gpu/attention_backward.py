@@ -8,8 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels.gpu import _attention_blocks
-from tribe_kernels.gpu._attention_blocks import LOG2_E, edge_options, key_bounds, own_block
+from tribe_kernels.gpu._attention_blocks import LOG2_E, edge_options, key_bounds, own_block, passes_for
 from tribe_kernels.gpu._heads import (
     Heads,
     Parts,
@@ -24,7 +23,7 @@ from tribe_kernels.gpu._heads import (
     stream_parts,
     zero_parts,
 )
-from tribe_kernels.gpu._layout import dense_rows, tma_reaches
+from tribe_kernels.gpu._layout import cdiv, dense_rows, tma_reaches
 from tribe_kernels.tiles import Tiles
 
 
@@ -230,7 +229,7 @@ def backward(
         kernel: triton.JITFunction, tiles: Tiles, owned: int, met: tuple[Tensor, Tensor], *arguments: object
     ) -> None:
         tma = tiles.tma and tma_reaches(*met)
-        kernel[(batch * n_heads * triton.cdiv(owned, tiles.m),)](
+        kernel[(batch * n_heads * cdiv(owned, tiles.m),)](
             *map(heads, (q, k, v, d_out)),
             *arguments,
             lse,
@@ -250,6 +249,6 @@ def backward(
             **tiles.launch_options(),
         )
 
-    passes, d_lse = _attention_blocks.passes_for(q, k, v), None if d_lse is None else d_lse.contiguous()
+    passes, d_lse = passes_for(q, k, v, causal), None if d_lse is None else d_lse.contiguous()
     launch(_by_queries_kernel, passes.by_queries, n_queries, (k, v), heads(out), heads(dq), d_lse)
     launch(_by_keys_kernel, passes.by_keys, n_keys, (q, d_out), heads(dk), heads(dv))

@@ -4,8 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels.gpu import _attention_blocks
-from tribe_kernels.gpu._attention_blocks import LOG2_E, edge_options, key_bounds, own_block
+from tribe_kernels.gpu._attention_blocks import LOG2_E, edge_options, key_bounds, own_block, passes_for
 from tribe_kernels.gpu._heads import (
     Heads,
     Parts,
@@ -20,7 +19,7 @@ from tribe_kernels.gpu._heads import (
     stream_parts,
     zero_parts,
 )
-from tribe_kernels.gpu._layout import dense_rows, tma_reaches
+from tribe_kernels.gpu._layout import cdiv, dense_rows, tma_reaches
 from tribe_kernels.tiles import Tiles
 
 
@@ -120,9 +119,9 @@ def forward(
         q, scale = -q, -scale
     q, k, v = dense_rows(q), dense_rows(k), dense_rows(v)
     (batch, n_heads, n_queries, head_dim), n_keys = q.shape, k.shape[2]
-    tiles = tiles or _attention_blocks.passes_for(q, k, v).forward
+    tiles = tiles or passes_for(q, k, v, causal).forward
     tma = tiles.tma and tma_reaches(k, v)
-    _attention_kernel[(batch * n_heads * triton.cdiv(n_queries, tiles.m),)](
+    _attention_kernel[(batch * n_heads * cdiv(n_queries, tiles.m),)](
         *map(heads, (q, k, v, out)),
         lse,
         *part_descriptors(k, tiles.n, tma),

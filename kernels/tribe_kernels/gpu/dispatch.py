@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels.gpu._layout import block_for
+from tribe_kernels.gpu._layout import block_for, cdiv
 from tribe_kernels.tiles import Tiles
 
 
@@ -75,7 +75,7 @@ def tiles_for(width: int) -> Tiles:
 
 def _spread(x: Tensor, positions: Tensor, rows: Tensor, *for_gradient: Tensor | None) -> None:
     tiles = tiles_for(x.shape[1])
-    _spread_kernel[(triton.cdiv(len(rows), tiles.m),)](
+    _spread_kernel[(cdiv(len(rows), tiles.m),)](
         x.contiguous(),
         positions.contiguous(),
         rows,
@@ -101,7 +101,7 @@ def combine_backward(
 
 def combine(y: Tensor, weights: Tensor | None, positions: Tensor, out: Tensor) -> None:
     (n_tokens, width), tiles = out.shape, tiles_for(out.shape[1])
-    _combine_kernel[(triton.cdiv(n_tokens, tiles.m) * triton.cdiv(width, tiles.n),)](
+    _combine_kernel[(cdiv(n_tokens, tiles.m) * cdiv(width, tiles.n),)](
         y.contiguous(),
         None if weights is None else weights.contiguous(),
         positions.contiguous(),

@@ -3,6 +3,8 @@
 When every expert's rows lie together, tiles move by TMA. Otherwise each row is fetched from where it is.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -11,7 +13,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tribe_kernels._intrinsics import gelu
 from tribe_kernels._product import accumulate, halves, load_tile, tile_corner
-from tribe_kernels.gpu._layout import tma_reaches
+from tribe_kernels.gpu._layout import cdiv, tma_reaches
 from tribe_kernels.tiles import Tiles, is_hopper, multiprocessors
 
 _SCHEDULE = Tiles(32, 64)  # tiles of rows placed by a program, and experts met at a time
@@ -30,8 +32,6 @@ def lie_together(order_ptr: tl.tensor, start: tl.tensor, end: tl.tensor) -> tl.t
 def _schedule_kernel(
     offsets_ptr: tl.tensor,
     order_ptr: tl.tensor | None,
-    # The number of row tiles, that of scattered experts, and two spare entries. Then for each tile its
-    # expert, its start in the order, its number of rows and its first row.
     schedule_ptr: tl.tensor,
     n_experts: tl.tensor,
     BLOCK_M: tl.constexpr,
@@ -150,7 +150,7 @@ def _compute_tiles(
                     tl.store(y + rows * N + columns, piece, mask=inside & (columns < N))
 
 
-@triton.jit(do_not_specialize=["n_rows"], do_not_specialize_on_alignment=["last_offset_ptr"])
+@triton.jit(do_not_specialize=["n_experts", "n_rows"])
 def _grouped_kernel(
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
@@ -159,7 +159,8 @@ def _grouped_kernel(
     y_tiles: tl.tensor | None,
     order_ptr: tl.tensor | None,
     schedule_ptr: tl.tensor,
-    last_offset_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    n_experts: tl.tensor,
     n_rows: tl.tensor,
     N: tl.constexpr,
     K: tl.constexpr,
@@ -172,7 +173,7 @@ def _grouped_kernel(
     HALVES: tl.constexpr,
 ) -> None:
     TMA: tl.constexpr = x_tiles is not None
-    padding = tl.load(last_offset_ptr)
+    padding = tl.load(offsets_ptr + n_experts)
     if TMA and (order_ptr is None or tl.load(schedule_ptr + 1) == 0):
         _compute_tiles(
             x_tiles, weight, y_tiles, None, schedule_ptr, N, K, TRANSPOSED, GELU,
@@ -192,39 +193,52 @@ def _grouped_kernel(
             tl.store(rows_ptr + columns, 0.0, mask=(positions < n_rows) & (columns < N))
 
 
-def tiles_for(x: Tensor, weight: Tensor) -> Tiles:
+def tiles_for(x: Tensor, n_experts: int) -> Tiles:
     if x.element_size() == 4:
         return Tiles(64, 64, 32)
-    hopper, rows_each = is_hopper(x.device), len(x) / len(weight)
+    hopper, rows_each = is_hopper(x.device), x.shape[0] / n_experts
     if rows_each <= 8:
         return Tiles(16, 128, 128 if hopper else 64, stages=4, tma=hopper)
     if rows_each < 64:
         return Tiles(64, 128, 64, stages=4, tma=hopper)
     if hopper:
-        return Tiles(128, 128, 64, persistent=2, tma=True, halves=True)
+        return Tiles(128, 256, 64, warps=8, stages=4, persistent=1, tma=True, halves=True)
     return Tiles(128, 128, 32, warps=8)  # within the 99 kB of the smallest cards; not timed
 
 
-def product(
-    x: Tensor, weight: Tensor, offsets: Tensor, order: Tensor | None, activate: bool, y: Tensor
-) -> None:
-    (n_rows, n_in), (n_experts, n_out, _), tiles = x.shape, weight.shape, tiles_for(x, weight)
-    transposed = not weight.is_contiguous() and weight.mT.is_contiguous()
-    x, weight = x.contiguous(), weight.mT if transposed else weight.contiguous()
+class Schedule(NamedTuple):
+    """Serves every product of the same rows."""
 
+    tiles: Tiles
+    offsets: Tensor
+    order: Tensor | None
+    # [1 + most row tiles, 4]. First the number of row tiles and that of scattered experts. Then for each
+    # tile its expert, its start in the order, its number of rows and its first row.
+    table: Tensor
+
+
+def schedule_tiles(x: Tensor, offsets: Tensor, order: Tensor | None) -> Schedule:
+    n_rows, n_experts = x.shape[0], offsets.shape[0] - 1
+    tiles = tiles_for(x, n_experts)
     row_tiles = n_rows // tiles.m + min(n_experts, n_rows)  # at most: each expert may end in a partial tile
-    schedule = offsets.new_empty(1 + row_tiles, 4)
-    _schedule_kernel[(triton.cdiv(row_tiles, _SCHEDULE.m),)](
+    table = offsets.new_empty(1 + row_tiles, 4)
+    _schedule_kernel[(cdiv(row_tiles, _SCHEDULE.m),)](
         offsets,
         order,
-        schedule,
+        table,
         n_experts,
         BLOCK_M=tiles.m,
         TILES=_SCHEDULE.m,
         EXPERTS=_SCHEDULE.n,
         **_SCHEDULE.launch_options(),
     )
+    return Schedule(tiles, offsets, order, table)
 
+
+def multiply(x: Tensor, weight: Tensor, schedule: Schedule, y: Tensor, *, activate: bool = False) -> None:
+    (n_rows, n_in), (n_experts, n_out, _), (tiles, offsets, order, table) = x.shape, weight.shape, schedule
+    transposed = not weight.is_contiguous() and weight.mT.is_contiguous()
+    x, weight = x.contiguous(), weight.mT if transposed else weight.contiguous()
     operands = weight, None, None
     if tiles.tma and tma_reaches(x, weight, y):
         operands = (
@@ -234,14 +248,15 @@ def product(
             TensorDescriptor.from_tensor(x, [tiles.m, tiles.k]),
             create_ragged_descriptor(y, [tiles.m, tiles.n // 2 if tiles.halves else tiles.n]),
         )
-    n_tiles = row_tiles * triton.cdiv(n_out, tiles.n)
+    n_tiles = (table.shape[0] - 1) * cdiv(n_out, tiles.n)
     _grouped_kernel[(min(n_tiles, tiles.persistent * multiprocessors(x.device) or n_tiles),)](
         x,
         y,
         *operands,
         order,
-        schedule,
-        offsets[-1],
+        table,
+        offsets,
+        n_experts,
         n_rows,
         N=n_out,
         K=n_in,
@@ -254,3 +269,7 @@ def product(
         HALVES=tiles.halves,
         **tiles.launch_options(),
     )
+
+
+def product(x: Tensor, weight: Tensor, offsets: Tensor, order: Tensor | None, y: Tensor) -> None:
+    multiply(x, weight, schedule_tiles(x, offsets, order), y)

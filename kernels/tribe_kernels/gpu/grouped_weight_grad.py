@@ -7,7 +7,7 @@ from torch import Tensor
 from triton.tools.ragged_tma import create_ragged_descriptor, load_ragged
 
 from tribe_kernels._product import accumulate, store_tile, tile_corner
-from tribe_kernels.gpu._layout import tma_reaches
+from tribe_kernels.gpu._layout import cdiv, tma_reaches
 from tribe_kernels.gpu.grouped import lie_together, rows_at
 from tribe_kernels.tiles import Tiles, is_hopper
 
@@ -65,7 +65,7 @@ def weight_grad(
 ) -> None:
     x, grad, (n_experts, n_out, n_in), tiles = x.contiguous(), grad.contiguous(), dw.shape, tiles_for(x)
     tma = tiles.tma and tma_reaches(x, grad)
-    _weight_grad_kernel[(n_experts * triton.cdiv(n_out, tiles.m) * triton.cdiv(n_in, tiles.n),)](
+    _weight_grad_kernel[(n_experts * cdiv(n_out, tiles.m) * cdiv(n_in, tiles.n),)](
         x,
         grad,
         create_ragged_descriptor(x, [tiles.k, tiles.n]) if tma else None,

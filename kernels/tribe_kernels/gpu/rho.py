@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tribe_kernels._product import accumulate
-from tribe_kernels.gpu._layout import block_for
+from tribe_kernels.gpu._layout import block_for, cdiv
 from tribe_kernels.tiles import Tiles
 
 # Quoted where it annotates kernels, because Triton would try to compile a bare name.
@@ -160,7 +160,7 @@ def route(
 ) -> None:
     (batch, n_targets, latent, width), n_sources = rho.shape, query.shape[1]
     tiles = tiles_for(latent, width)
-    _route_kernel[(batch * triton.cdiv(width, tiles.n) * (n_sources + n_targets),)](
+    _route_kernel[(batch * cdiv(width, tiles.n) * (n_sources + n_targets),)](
         query.contiguous(),
         value.contiguous(),
         rho.contiguous(),
@@ -176,7 +176,7 @@ def route(
         BLOCK_L=tiles.m,
         BLOCK_E=tiles.n,
         TOGETHER=tiles.k,
-        SOURCES=16,
+        SOURCES=64 if len(writes[1]) > 32 * n_targets else 16,
         **tiles.launch_options(),
     )
 
@@ -192,7 +192,7 @@ def query_grad(
 ) -> None:
     (batch, n_targets, latent, width), n_sources = rho.shape, value.shape[1]
     tiles = query_grad_tiles_for(latent, width)
-    _query_grad_kernel[(batch * triton.cdiv(latent, tiles.m) * n_sources,)](
+    _query_grad_kernel[(batch * cdiv(latent, tiles.m) * n_sources,)](
         *(tensor.contiguous() for tensor in (d_context, d_next, value, rho)),
         d_query,
         _csr(reads),

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels.gpu._layout import advance, block_for, byte_strides, dense_rows
+from tribe_kernels.gpu._layout import advance, block_for, byte_strides, cdiv, dense_rows
 from tribe_kernels.tiles import Tiles
 
 
@@ -104,7 +104,7 @@ def _rows(x: Tensor) -> Tensor:
 def forward(x: Tensor, g: Tensor, y: Tensor) -> None:
     x = _rows(x)
     (n_rows, width), tiles = x.shape, tiles_for(x.shape[1])
-    _scale_norm_kernel[(triton.cdiv(n_rows, tiles.m),)](
+    _scale_norm_kernel[(cdiv(n_rows, tiles.m),)](
         x, g, y, *byte_strides(x), n_rows, D=width, BLOCK_M=tiles.m, BLOCK_D=tiles.n, **tiles.launch_options()
     )
 
@@ -115,7 +115,7 @@ def backward(dy: Tensor, x: Tensor, g: Tensor, dx: Tensor, terms: Tensor) -> Non
         return
     dy, x = _rows(dy), _rows(x)
     (n_rows, width), tiles = x.shape, tiles_for(x.shape[1])
-    _scale_norm_backward_kernel[(triton.cdiv(n_rows, tiles.m),)](
+    _scale_norm_backward_kernel[(cdiv(n_rows, tiles.m),)](
         dy,
         x,
         g,

@@ -4,10 +4,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels.gpu._layout import block_for
+from tribe_kernels.gpu._layout import block_for, cdiv
 from tribe_kernels.tiles import Tiles
 
-_TILES = Tiles(256, 4096, warps=8)  # ids ranked at a time, and counters summed at a time
+_TILES = Tiles(128, 2048)  # ids ranked at a time, and counters summed at a time
 _MOST_SEGMENTS = 128  # each program reads the counts of all the others
 
 
@@ -39,8 +39,8 @@ def _place_kernel(
     ids_ptr: tl.tensor,
     counts_ptr: tl.tensor,
     offsets_ptr: tl.tensor,
-    experts_ptr: tl.tensor,
-    order_ptr: tl.tensor,
+    experts_ptr: tl.tensor | None,
+    order_ptr: tl.tensor | None,
     positions_ptr: tl.tensor,
     n_rows: tl.tensor,
     steps: tl.tensor,
@@ -68,19 +68,28 @@ def _place_kernel(
         ahead = (own[:, None] == own[None, :]) & (lanes[:, None] < lanes[None, :])
         positions = tl.gather(free, own, 0) + tl.sum(ahead.to(tl.int32), 0)
         tl.store(positions_ptr + rows, positions, mask=inside)
-        tl.store(order_ptr + positions, rows, mask=inside)
-        tl.store(experts_ptr + positions, own, mask=inside)
+        if order_ptr is not None:
+            tl.store(order_ptr + positions, rows, mask=inside)
+            tl.store(experts_ptr + positions, own, mask=inside)
         if step + 1 < steps:
             free += tl.histogram(own, BINS, mask=inside)
 
 
-def sort(ids: Tensor, n_experts: int, *outputs: Tensor) -> None:
-    ids, bins = ids.contiguous(), block_for(n_experts + 1, least=32)
-    blocks = max(triton.cdiv(len(ids), _TILES.m), 1)
-    steps = triton.cdiv(blocks, _MOST_SEGMENTS)
-    counts = outputs[0].new_empty(triton.cdiv(blocks, steps), bins)
+def sort(
+    ids: Tensor,
+    n_experts: int,
+    offsets: Tensor,
+    experts: Tensor | None,
+    order: Tensor | None,
+    positions: Tensor,
+) -> None:
+    ids, n_rows, bins = ids.contiguous(), ids.numel(), block_for(n_experts + 1, least=32)
+    blocks = max(cdiv(n_rows, _TILES.m), 1)
+    steps = cdiv(blocks, _MOST_SEGMENTS)
+    segments = cdiv(blocks, steps)
+    counts = offsets.new_empty(segments, bins)
     options = {"E": n_experts, "BINS": bins, "BLOCK": _TILES.m, **_TILES.launch_options()}
-    _count_kernel[(len(counts),)](ids, counts, len(ids), steps, **options)
-    _place_kernel[(len(counts),)](
-        ids, counts, *outputs, len(ids), steps, SEGMENTS=min(_TILES.n // bins, _MOST_SEGMENTS), **options
+    _count_kernel[(segments,)](ids, counts, n_rows, steps, **options)
+    _place_kernel[(segments,)](
+        ids, counts, offsets, experts, order, positions, n_rows, steps, SEGMENTS=_TILES.n // bins, **options
     )

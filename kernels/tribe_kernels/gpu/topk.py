@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels.gpu._layout import block_for
+from tribe_kernels.gpu._layout import block_for, cdiv
 from tribe_kernels.tiles import Tiles
 
 
@@ -75,7 +75,7 @@ def _topk_backward_kernel(
 def _launch(kernel: triton.JITFunction, logits: Tensor, k: int, renormalize: bool, *tensors: Tensor) -> None:
     (n_tokens, n_experts), block = logits.shape, block_for(logits.shape[1])
     tiles = Tiles(max(1024 // block, 1), block)
-    kernel[(triton.cdiv(n_tokens, tiles.m),)](
+    kernel[(cdiv(n_tokens, tiles.m),)](
         *(tensor.contiguous() for tensor in tensors),
         n_tokens,
         E=n_experts,

@@ -61,9 +61,9 @@ def define(
     def run(*arguments: Any) -> Any:
         device, result = arguments[0].device, allocate(*arguments)
         outputs = _as_tuple(result)
-        double = any(_is_float(a) and a.dtype == torch.float64 for a in arguments)
-        if not any(output.numel() for output in outputs):
+        if not any(map(Tensor.numel, outputs)):
             return result
+        double = torch.float64 in [a.dtype for a in arguments if isinstance(a, Tensor)]
         if kernels_serve(device) and not double and fits(*arguments):
             with torch.cuda.device_of(arguments[0]):  # Triton launches on the current device
                 _launcher(launcher)(*arguments, *outputs)

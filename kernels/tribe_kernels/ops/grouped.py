@@ -9,7 +9,6 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tribe_kernels.ops._arguments import (
@@ -30,11 +29,11 @@ def _groups(offsets: Tensor, order: Tensor | None) -> Iterator[Tensor | slice]:
         yield slice(start, end) if order is None else order[start:end]
 
 
-def reference(x: Tensor, weight: Tensor, offsets: Tensor, order: Tensor | None, gelu: bool) -> Tensor:
+def reference(x: Tensor, weight: Tensor, offsets: Tensor, order: Tensor | None) -> Tensor:
     y = x.new_zeros(len(x), weight.shape[1])
     for rows, own in zip(_groups(offsets, order), weight, strict=True):
         y[rows] = x[rows] @ own.T
-    return F.gelu(y) if gelu else y
+    return y
 
 
 def weight_grad_reference(
@@ -59,24 +58,19 @@ _weight_grad = define(
 )
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor, Tensor | None, bool], output: Tensor) -> None:
-    *tensors, ctx.gelu = inputs
-    ctx.save_for_backward(*tensors)
-
-
 def _gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, offsets, order = ctx.saved_tensors
-    if ctx.gelu:
-        dy = torch.ops.aten.gelu_backward(dy, _product(x, weight, offsets, order, False))
-    dx = _product(dy, weight.mT, offsets, order, False) if ctx.needs_input_grad[0] else None
+    dx = _product(dy, weight.mT, offsets, order) if ctx.needs_input_grad[0] else None
     dw = _weight_grad(x, dy, offsets, order, weight.dtype) if ctx.needs_input_grad[1] else None
-    return dx, dw, None, None, None
+    return dx, dw, None, None
 
 
-_product.register_autograd(_gradients, setup_context=_save)
+_product.register_autograd(
+    _gradients, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+)
 
 
-def _operands(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def checked_operands(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     check_floats(x=x, weight=weight)
     check_one_device(x=x, weight=weight)
     x, weight = autocast(x), autocast(weight)
@@ -88,13 +82,10 @@ def _operands(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return x, weight
 
 
-def sorted_matmul(x: Tensor, weight: Tensor, offsets: Tensor, *, gelu: bool = False) -> Tensor:
-    """`grouped_matmul`, then GELU if asked, for rows that `dispatch` has sorted."""
-    x, weight = _operands(x, weight)
-    # Fusing GELU saves a pass over the result, but its gradient would have to repeat the product.
-    fuse = gelu and not (torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad))
-    y: Tensor = _product(x, weight, offsets, None, fuse)
-    return F.gelu(y) if gelu and not fuse else y
+def sorted_matmul(x: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
+    """`grouped_matmul` of checked operands, whose rows `dispatch` has sorted."""
+    y: Tensor = _product(x, weight, offsets, None)
+    return y
 
 
 def grouped_matmul(x: Tensor, weight: Tensor, row_experts: Tensor) -> Tensor:
@@ -103,12 +94,12 @@ def grouped_matmul(x: Tensor, weight: Tensor, row_experts: Tensor) -> Tensor:
     row_experts [M] may be in any order. A row whose id is outside [0, E) is padding: its result and
     its gradient are zero, and it adds nothing to the weight's gradient.
     """
-    x, weight = _operands(x, weight)
+    x, weight = checked_operands(x, weight)
     check_integers(row_experts=row_experts)
     check_one_device(x=x, row_experts=row_experts)
     check_shape("row_experts", row_experts, x.shape[0], matching="x")
     rows = sort_by_expert(row_experts, weight.shape[0])
-    y: Tensor = _product(x, weight, rows.offsets, rows.order, False)
+    y: Tensor = _product(x, weight, rows.offsets, rows.order)
     return y
 
 
