@@ -50,7 +50,9 @@ def cases(device):
     )
     for dtype, width, length, causal in [
         (torch.bfloat16, 64, 639, True),
-        (torch.bfloat16, 160, 200, False),
+        (torch.bfloat16, 128, 520, False),
+        (torch.bfloat16, 160, 130, False),
+        (torch.bfloat16, 160, 520, False),
         (torch.bfloat16, 160, 639, True),
         (torch.bfloat16, 256, 200, False),
         (torch.float32, 160, 31, False),

@@ -62,7 +62,7 @@ def test_the_causal_diagonal_across_several_blocks(randn, m, n):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("width", [64, 144])
+@pytest.mark.parametrize("width", [64, 128, 144])
 def test_sequences_long_enough_for_the_large_tiles(randn, width, causal):
     check(*(randn(1, 1, length, width, dtype=torch.half) for length in (520, 584, 584)), causal=causal)
 

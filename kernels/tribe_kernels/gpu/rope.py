@@ -63,7 +63,7 @@ def _rope_kernel(
 def tiles_for(n_heads: int, vector: int) -> Tiles:
     """m counts heads, and n vectors."""
     together = block_for(n_heads, most=4)
-    return Tiles(together, 4096 // (together * vector))
+    return Tiles(together, 1024 // (together * vector), warps=1)
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, inverse: bool, y: Tensor) -> None:
