@@ -89,6 +89,16 @@ def attention() -> Iterator[Case]:
             case, timed="backward", flops=2.5 * case.flops
         )  # five products, though ours takes seven
 
+    case = Case(
+        "(4, 8, 1024, 144) on 4096 keys, causal",
+        [randn(4, 8, length, 144) for length in (1024, 4096, 4096)],
+        partial(tk.attention, causal=True),
+        {"causal_lower_right": peers.sdpa_lower_right},
+        flops=4 * 4 * 8 * 1024 * (4096 - 512) * 144,
+    )
+    yield case
+    yield replace(case, timed="backward", flops=2.5 * case.flops)
+
 
 def _row_experts(rows: int, n_experts: int, load: str) -> tuple[Tensor, Tensor]:
     """Each row's expert and each expert's end. Skewed, expert e has a share of the rows in 1 / (e + 1)."""
@@ -210,13 +220,18 @@ def rho_route() -> Iterator[Case]:
             "compiled index_add": compiled(stock.scattered),
             "compiled gather": compiled(stock.gathered),
         }
-        yield Case(
+        case = Case(
             f"{(batch, nodes, degree, latent, width)}" + f" to {n_targets} nodes" * (n_targets != nodes),
             inputs,
             partial(tk.rho_route, graph=graph, decay=0.97),
             forms,
             moved=inputs[0].nbytes + 2 * inputs[1].nbytes + 2 * inputs[2].nbytes,
         )
+        yield case
+        if nodes == n_targets:
+            # CSR's gradient transposes its matrix on each call, which a CUDA graph cannot hold.
+            capturable = {name: form for name, form in forms.items() if name != "CSR"}
+            yield replace(case, peers=capturable, timed="backward", moved=1.5 * case.moved)
 
 
 OPS = {

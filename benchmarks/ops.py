@@ -1,6 +1,6 @@
 """Time each op of `tribe_kernels` beside its peers in stock PyTorch, and print a Markdown table.
 
-    python benchmarks/ops.py [OP ...] [--max-autotune] [--profile]
+    python benchmarks/ops.py [OP ...] [--profile]
 
 Contenders take turns over several rounds, because a card under load lowers its clocks. Unless a case
 says "eager", each is a CUDA graph of several calls, so launches cost nothing and small inputs stay in L2.
@@ -34,11 +34,13 @@ def prepared(form: Form, case: Case) -> Run:
 
     if case.timed == "forward":
         return forward
-    (out,), generator = forward(), torch.Generator("cuda").manual_seed(1)
-    grad = torch.empty_like(out).copy_(torch.randn(out.shape, device="cuda", generator=generator))
+    outputs, generator = forward(), torch.Generator("cuda").manual_seed(1)
+    grads = [
+        torch.empty_like(y).copy_(torch.randn(y.shape, device="cuda", generator=generator)) for y in outputs
+    ]
     if case.timed == "backward":
-        return lambda: torch.autograd.grad(out, inputs, grad, retain_graph=True)
-    return lambda: torch.autograd.grad(forward(), inputs, grad)
+        return lambda: torch.autograd.grad(outputs, inputs, grads, retain_graph=True)
+    return lambda: torch.autograd.grad(forward(), inputs, grads)
 
 
 def check(name: str, results: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> None:
@@ -102,7 +104,6 @@ def print_profile(run: Run) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("ops", nargs="*", metavar="OP", help=f"any of {', '.join(OPS)}; all by default")
-    parser.add_argument("--max-autotune", action="store_true", help="add that mode of F.grouped_mm; slow")
     parser.add_argument("--profile", action="store_true", help="list our kernels under each row")
     options = parser.parse_args()
     if unknown := set(options.ops) - set(OPS):
@@ -121,13 +122,8 @@ def main() -> None:
         torch.manual_seed(0)
         torch.compiler.reset()
         for case in OPS[op]():
-            peers = {
-                name: form
-                for name, form in case.peers.items()
-                if options.max_autotune or name != "max-autotune"
-            }
-            runs = {name: prepared(form, case) for name, form in {"ours": case.ours, **peers}.items()}
-            for name in peers:
+            runs = {name: prepared(form, case) for name, form in {"ours": case.ours, **case.peers}.items()}
+            for name in case.peers:
                 check(f"{op}, {case.name}: {name}", runs[name](), runs["ours"]())
             times = microseconds(runs, case.graphed)
             ours = times.pop("ours")

@@ -48,6 +48,8 @@ def _addresses(
     COLUMNS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     rows, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+    if ROWS * WIDTH >= 2**31:
+        rows = rows.to(tl.int64)
     corner = matrix + tl.cast(row, tl.int64) * WIDTH + column
     return corner + (rows * WIDTH + columns), (row + rows < n_rows) & (column + columns < WIDTH)
 

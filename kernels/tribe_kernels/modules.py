@@ -14,7 +14,7 @@ from tribe_kernels.ops._arguments import (
 from tribe_kernels.ops.attention import MAX_HEAD_DIM, attention
 from tribe_kernels.ops.grouped import checked_operands, grouped_matmul
 from tribe_kernels.ops.moe import mix_experts
-from tribe_kernels.ops.rho import rho_route
+from tribe_kernels.ops.rho import check_route, rho_route
 from tribe_kernels.ops.rope import check_rotation, rope, rope_tables
 from tribe_kernels.ops.route_graph import RouteGraph
 from tribe_kernels.ops.scale_norm import scale_norm
@@ -94,6 +94,8 @@ class SelfAttention(nn.Module):
             raise ValueError(
                 f"dim must split into n_heads equal heads of at most {MAX_HEAD_DIM}, got {dim} and {n_heads}"
             )
+        if not isinstance(rotary, RotaryEmbedding | None):
+            raise TypeError(f"rotary must be a RotaryEmbedding or None, got {type(rotary).__name__}")
         if rotary is not None and rotary.rotary_dim > dim // n_heads:
             raise ValueError(f"rotary_dim must be at most a head's {dim // n_heads}, got {rotary.rotary_dim}")
         self.n_heads, self.causal, self.rotary = n_heads, causal, rotary
@@ -149,7 +151,8 @@ class MoE(nn.Module):
     """A mixture of experts on x [..., dim]: each token is the weighted sum of its k likeliest experts.
 
     An expert is down(GELU(up(x))) without bias. No token is dropped and nothing is read back to the host.
-    `router(x)` gives the logits, should you want a load-balancing loss.
+    `router(x)` gives the logits, should you want a load-balancing loss. The router may be kept in fp32
+    while the experts are in 16 bits. `up` and `down` only lend their weights, so their hooks do not run.
     """
 
     def __init__(
@@ -178,7 +181,8 @@ class MoE(nn.Module):
         down = autocast(self.down.weight)
         check_one_dtype(x=tokens, down=down)
         check_one_device(x=tokens, down=down)
-        return mix_experts(tokens, self.router(tokens), up, down, self.k, self.renormalize).view(x.shape)
+        logits = self.router(tokens.to(autocast(self.router.weight).dtype))
+        return mix_experts(tokens, logits, up, down, self.k, self.renormalize).view(x.shape)
 
     def extra_repr(self) -> str:
         return f"k={self.k}, renormalize={self.renormalize}"
@@ -189,6 +193,7 @@ class RhoRouter(nn.Module):
 
     def __init__(self, graph: RouteGraph, decay: float) -> None:
         super().__init__()
+        check_route(graph, decay)
         self.graph, self.decay = graph, decay
 
     def forward(self, query: Tensor, value: Tensor, rho: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -23,7 +23,11 @@ def guarded_outputs(monkeypatch):
         inside = buffers[-1][MARGIN:-MARGIN].fill_(math.nan if buffers[-1].is_floating_point() else UNWRITTEN)
         return inside.view(shape).detach()
 
+    def new_empty_strided(self, shape, strides):
+        return new_empty(self, shape).as_strided(shape, strides).detach()
+
     monkeypatch.setattr(torch.Tensor, "new_empty", new_empty)
+    monkeypatch.setattr(torch.Tensor, "new_empty_strided", new_empty_strided)
     yield
     for buffer in buffers:
         assert (buffer[:MARGIN] == SENTINEL).all()

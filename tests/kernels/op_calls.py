@@ -49,12 +49,14 @@ def cases(device):
         dtype=torch.float,
     )
     for dtype, width, length, causal in [
+        (torch.bfloat16, 64, 70, False),
         (torch.bfloat16, 64, 639, True),
         (torch.bfloat16, 128, 520, False),
         (torch.bfloat16, 160, 130, False),
         (torch.bfloat16, 160, 520, False),
         (torch.bfloat16, 160, 639, True),
-        (torch.bfloat16, 256, 200, False),
+        (torch.bfloat16, 256, 520, False),
+        (torch.float32, 64, 63, False),
         (torch.float32, 160, 31, False),
         (torch.float32, 256, 31, False),
     ]:

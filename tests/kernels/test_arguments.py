@@ -67,6 +67,7 @@ WRONG_VALUES = {
         [-1, -2], [0, 0], 2, 3
     ),
     "targets must be [2] to match sources, got [1]": lambda: tk.RouteGraph.from_edges([0, 0], [0], 2, 3),
+    "outside the meta device": lambda: tk.RouteGraph.from_edges(i(1).to("meta"), [0], 1, 1),
     "in_offsets must be [nodes + 1], got [0]": lambda: tk.RouteGraph([0], [], [], []),
     "x must be [..., 8], got [2, 4]": lambda: tk.MoE(8, 8, 2, 1)(f(2, 4)),
     "x must be [..., 8], got [8, 2]": lambda: tk.ScaleNorm(8)(f(8, 2)),
@@ -89,6 +90,10 @@ WRONG_TYPES = {
     "decay must be a Python number, got Tensor": lambda: tk.rho_route(
         f(1, 2, 4), f(1, 2, 5), None, GRAPH, f()
     ),
+    "rotary must be a RotaryEmbedding": lambda: tk.SelfAttention(8, 2, rotary=4),
+    "base must be a Python number": lambda: tk.rope_tables(3, 4, base="a"),
+    "RouteGraph.from_edges), got str": lambda: tk.RhoRouter("a", 0.9),
+    "sources must be a tensor or a list of integers": lambda: tk.RouteGraph.from_edges(None, [0], 1, 1),
     "sources must be int64, int32": lambda: tk.RouteGraph.from_edges([0.5], [0], 2, 3),
 }
 

@@ -78,12 +78,17 @@ def test_queries_that_see_nothing_give_zeros_even_from_a_nan_gradient(randn):
     out, lse = attention(q, k, v, causal=True, return_lse=True)
     assert lse.dtype == torch.float32
     assert (lse[0, 0] == -math.inf).tolist() == [True, True, True, False, False]
-    torch.autograd.backward(
-        [out, lse], [torch.ones_like(out), torch.ones_like(lse).where(lse > -1e9, math.nan)]
-    )
+    sees = torch.zeros_like(lse).where(lse > -math.inf, math.nan)
+    torch.autograd.backward([out, lse], [torch.ones_like(out) + sees[..., None], 1 + sees])
     assert not out[:, :, :3].any()
     assert not q.grad[:, :, :3].any()
     assert all(x.grad.isfinite().all() for x in (q, k, v))
+
+
+def test_an_overflowed_query_gives_nan_and_is_not_taken_for_a_blind_one(randn):
+    q, k, v = (randn(1, 1, 4, 16, dtype=torch.half) for _ in range(3))
+    q[0, 0, 0, 0], k[..., 0] = math.inf, -1
+    assert attention(q, k, v)[0, 0].isnan().all(1).tolist() == [True, False, False, False]
 
 
 @pytest.mark.parametrize("scale", [0.0, -0.3, 0.5])

@@ -67,6 +67,10 @@ def test_padding_rows_are_zero_and_add_nothing_even_if_nan(randn, ids):
     assert torch.equal(weight.grad, torch.stack([torch.zeros_like(x[1]), x[1]])[:, None].expand(2, 8, 16))
 
 
+def test_an_axis_of_one_may_have_any_stride(randn):
+    check(randn(1, 8, dtype=torch.half)[:, ::8], randn(1, 8, 1, dtype=torch.half), [0])
+
+
 @pytest.mark.parametrize("ids", [[], [5, 5, 5]], ids=["no rows", "only padding"])
 def test_empty(randn, ids):
     check(randn(len(ids), 16, dtype=torch.half), randn(2, 8, 16, dtype=torch.half), torch.tensor(ids).long())

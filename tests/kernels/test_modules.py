@@ -44,6 +44,29 @@ def test_moe_keeps_any_leading_axes(randn, shape):
     assert torch.equal(moe(x), moe(x.view(-1, 16)).view(shape))
 
 
+def test_the_router_may_stay_in_fp32(randn):
+    x = randn(9, 16, dtype=torch.half)
+    moe = tk.MoE(16, 16, 3, 2, device=x.device, dtype=torch.half)
+    moe.router.float()
+    expected = float64_ops.moe(x.double(), *(p.double() for p in moe.parameters()), k=2)
+    for training in (False, True):
+        with torch.set_grad_enabled(training):
+            assert_close(moe(x), expected, torch.half, roundings=5)
+
+
+def test_moe_checks_k_without_gradients_too():
+    moe = tk.MoE(8, 8, 4, 2).requires_grad_(False)
+    moe.k = 6
+    with pytest.raises(ValueError, match="to choose k = 6"):
+        moe(torch.ones(3, 8))
+
+
+def test_moe_exports_for_any_number_of_tokens():
+    moe, x = tk.MoE(8, 8, 4, 2), torch.randn(9, 8)
+    exported = torch.export.export(moe, (x[:5],), dynamic_shapes=({0: torch.export.Dim("tokens", min=2)},))
+    assert torch.equal(exported.module()(x), moe(x))
+
+
 def test_moe_trains():
     torch.manual_seed(0)
     x, moe = torch.randn(256, 8), tk.MoE(8, 32, 4, 2)

@@ -166,6 +166,13 @@ def test_grouped_matmul_past_two_to_the_31_elements(rows, n_experts, width, orde
     assert_close(dw[-1], y[own].double().T @ x[own].double(), BF16)
 
 
+@pytest.mark.usefixtures("card_to_itself")
+def test_a_weight_so_wide_that_one_tile_spans_two_to_the_31_elements():
+    x, grad = huge(2, 17_000_000), huge(2, 128)
+    dw = tk.grouped_matmul_weight_grad(x, grad, torch.tensor([0, 2], device="cuda"))
+    assert_close(dw[0, -2:], grad.double().T[-2:] @ x.double(), torch.float32)
+
+
 @pytest.mark.parametrize("share", range(8))
 def test_memcheck_finds_nothing(served, share):
     if not shutil.which("compute-sanitizer"):

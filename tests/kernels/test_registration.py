@@ -106,6 +106,22 @@ def test_float64_takes_the_reference_and_passes_gradcheck(name):
     assert torch.autograd.gradcheck(*call(name, dtype=torch.double), fast_mode=True, nondet_tol=1e-12)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_results_can_be_modified_in_place(name):
+    function, inputs = call(name)
+    outputs = function(*inputs)
+    for y in outputs if isinstance(outputs, tuple) else [outputs]:
+        expected = y + inputs[0].sum()
+        assert torch.equal(y.add_(inputs[0].sum()), expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_forward_mode_is_refused_rather_than_zero(name):
+    function, inputs = call(name)
+    with pytest.raises(NotImplementedError, match="no forward-mode"):
+        torch.func.jvp(function, tuple(inputs), tuple(inputs))
+
+
 def test_moe_inference_is_one_op_that_passes_opcheck_and_compiles():
     moe, inputs = call("moe")
     with torch.no_grad():

@@ -76,7 +76,7 @@ def test_the_state_may_stay_fp32_under_16_bit_inputs(randn, dtype):
 
 def test_nan_travels_along_edges_only(randn):
     query, value, rho = draw(randn, 1, 2, 2, 4, 4)
-    value[0, 0], rho[0, 0] = math.nan, math.nan
+    query[0, 0], value[0, 0], rho[0, 0] = math.nan, math.nan, math.nan
     context, next_rho = rho_route(
         query, value, rho, RouteGraph.from_edges([1], [1], 2, 2).to(rho.device), 0.9
     )

@@ -29,10 +29,11 @@ def advance(pointer: tl.tensor, index: tl.tensor, byte_stride: tl.tensor) -> tl.
 
 
 def tma_reaches(*tensors: Tensor) -> bool:
-    """Whether the tensor memory accelerator can address these tensors, whose last axes are contiguous."""
+    """Whether the tensor memory accelerator can address these tensors."""
     for x in tensors:
-        steps = x.stride()[:-1]
-        if not x.numel() or 0 in steps or math.gcd(x.data_ptr(), math.gcd(*steps) * x.element_size()) % 16:
+        *steps, last = x.stride()
+        aligned = math.gcd(x.data_ptr(), math.gcd(*steps) * x.element_size()) % 16 == 0
+        if not x.numel() or 0 in steps or last != 1 or not aligned:
             return False
     return True
 

@@ -91,8 +91,8 @@ def _by_queries_kernel(
     delta = tl.zeros((BLOCK_M,), tl.float32)
     for i in tl.static_range(len(own_out)):
         delta += tl.sum(own_out[i].to(tl.float32) * own_d_out[i].to(tl.float32), 1)
-    if d_lse_ptr is not None:  # that of a query which sees nothing is often NaN
-        delta -= tl.load(d_lse_ptr + entries, mask=(rows < n_queries) & (lse != float("-inf")), other=0.0)
+    if d_lse_ptr is not None:
+        delta -= tl.load(d_lse_ptr + entries, mask=rows < n_queries, other=0.0)
     tl.store(delta_ptr + entries, delta, mask=rows < n_queries)
 
     own, totals = (own_q, own_d_out, lse, delta), zero_parts(BLOCK_M, D)
@@ -221,6 +221,10 @@ def backward(
     dk: Tensor,
     dv: Tensor,
 ) -> None:
+    if causal and (blind := q.shape[2] - k.shape[2]) > 0:  # left out, since their gradients are often NaN
+        dq[:, :, :blind] = 0
+        d_out, q, out, lse, dq = (x[:, :, blind:] for x in (d_out, q, out, lse, dq))
+        d_lse = None if d_lse is None else d_lse[:, :, blind:]
     d_out, q, k, v, out = map(dense_rows, (d_out, q, k, v, out))
     (batch, n_heads, n_queries, head_dim), n_keys = q.shape, k.shape[2]
     lse, delta = lse.contiguous(), lse.new_empty(lse.shape)

@@ -92,14 +92,14 @@ def _attention_kernel(
             visible = first + tl.arange(0, BLOCK_N)[None, :] <= last_seen if diagonal else None
             peak, mass, totals = _absorb(own, k_block, v_block, visible, scale, peak, mass, totals)
 
-    blind = mass == 0
+    rows = first_query + tl.arange(0, BLOCK_M)
+    blind = (rows + (n_keys - n_queries) if CAUSAL else tl.zeros_like(rows) + n_keys - 1) < 0
     mass = tl.where(blind, 1.0, mass)
     store_parts(
         positions_of(out, batch, head, queries), queries < n_queries, scaled(totals, 1 / mass[:, None]), V
     )
     if lse_ptr is not None:
         lse = tl.where(blind, float("-inf"), (peak + tl.log2(mass)) / LOG2_E)
-        rows = first_query + tl.arange(0, BLOCK_M)
         tl.store(
             lse_ptr + (batch * n_heads + head).to(tl.int64) * n_queries + rows, lse, mask=rows < n_queries
         )

@@ -31,6 +31,7 @@ def _follow(edges: "Csr", edge: tl.tensor, end: tl.tensor, n_nodes: tl.tensor) -
 
 @triton.jit
 def _sum_states(
+    factor: tl.tensor,
     cells_ptr: tl.tensor,  # a tile of the first target's state
     inside: tl.tensor,
     edges: "Csr",
@@ -40,14 +41,15 @@ def _sum_states(
     TOGETHER: tl.constexpr,  # loads in flight at once
 ) -> tl.tensor:
     start, end = _edges_of(edges, source)
-    total = tl.zeros(cells_ptr.shape, tl.float32)
+    total, n_found = tl.zeros(cells_ptr.shape, tl.float32), 0
     for first in range(start, end, TOGETHER):
         for i in tl.static_range(TOGETHER):
             target, exists = _follow(edges, first + i, end, n_targets)
             total += tl.load(cells_ptr + target * SIZE, mask=tl.where(exists, inside, False), other=0.0).to(
                 tl.float32
             )
-    return total
+            n_found += tl.where(exists, 1, 0)
+    return tl.where(n_found > 0, total * factor.to(tl.float32), 0.0)  # zero even if the factor is NaN
 
 
 @triton.jit(do_not_specialize=["n_sources", "n_targets"])
@@ -102,8 +104,8 @@ def _route_kernel(
                 (batch * n_targets * L + rows) * E + columns[None, :],
                 (rows < L) & (columns < E)[None, :],
             )
-            states = _sum_states(rho_ptr + cells, inside, reads, source, n_targets, L * E, TOGETHER)
-            context += tl.sum(states * query.to(tl.float32), 0)
+            states = _sum_states(query, rho_ptr + cells, inside, reads, source, n_targets, L * E, TOGETHER)
+            context += tl.sum(states, 0)
         tl.store(context_ptr + (batch * n_sources + source) * E + columns, context, mask=columns < E)
 
 
@@ -132,10 +134,10 @@ def _query_grad_kernel(
         columns = left + tl.arange(0, BLOCK_E)[None, :]
         cells, inside = (batch * n_targets * L + rows) * E + columns, (rows < L) & (columns < E)
         entries = (batch * n_sources + source) * E + columns
-        d_context = tl.load(d_context_ptr + entries, mask=columns < E, other=0.0).to(tl.float32)
-        value = tl.load(value_ptr + entries, mask=columns < E, other=0.0).to(tl.float32)
-        total += _sum_states(rho_ptr + cells, inside, reads, source, n_targets, L * E, TOGETHER) * d_context
-        total += _sum_states(d_next_ptr + cells, inside, written, source, n_targets, L * E, TOGETHER) * value
+        d_context = tl.load(d_context_ptr + entries, mask=columns < E, other=0.0)
+        value = tl.load(value_ptr + entries, mask=columns < E, other=0.0)
+        total += _sum_states(d_context, rho_ptr + cells, inside, reads, source, n_targets, L * E, TOGETHER)
+        total += _sum_states(value, d_next_ptr + cells, inside, written, source, n_targets, L * E, TOGETHER)
     tl.store(d_query_ptr + (batch * n_sources + source) * L + rows, tl.sum(total, 1)[:, None], mask=rows < L)
 
 

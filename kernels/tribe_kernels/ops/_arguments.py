@@ -1,9 +1,10 @@
-"""Checks and conventions that the ops share. They look at shapes and types only, never at values."""
+"""Checks and conventions that the ops share. They never look at a tensor's values."""
 
 import numbers
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -19,6 +20,9 @@ def _check_kind(tensors: dict[str, Tensor], dtypes: tuple[torch.dtype, ...], kin
 
 def check_floats(**tensors: Tensor) -> None:
     _check_kind(tensors, FLOATS, "float32, float16, bfloat16 or float64")
+    for name, tensor in tensors.items():
+        if unpack_dual(tensor).tangent is not None:  # a custom op would silently drop it
+            raise NotImplementedError(f"{name} has a tangent, and these ops have no forward-mode derivatives")
 
 
 def check_integers(**tensors: Tensor) -> None:
@@ -76,7 +80,9 @@ def sum_dtype(tensor: Tensor) -> torch.dtype:
 def empty_by_position(like: Tensor, width: int) -> Tensor:
     """[B, H, N, width] stored as [B, N, H, width], so that merging the heads copies nothing."""
     batch, n_heads, length, _ = like.shape
-    return like.new_empty(batch, length, n_heads, width).transpose(1, 2)
+    # Not a transposed view, which autograd would not let a caller modify in place.
+    strides = length * n_heads * width, width, n_heads * width, 1
+    return like.new_empty_strided((batch, n_heads, length, width), strides)
 
 
 def empty_heads_like(x: Tensor) -> Tensor:

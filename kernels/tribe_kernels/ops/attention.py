@@ -34,14 +34,15 @@ def _scores(q: Tensor, k: Tensor, causal: bool, scale: float) -> Tensor:
     return scores
 
 
-def _weights(scores: Tensor, lse: Tensor) -> Tensor:
-    return (scores - lse.where(lse != -math.inf, 0)[..., None]).exp()  # zero for a query that sees nothing
+def _without_blind(x: Tensor, k: Tensor, causal: bool) -> Tensor:
+    """x [B, H, M, ...] with zeros for the queries that see no key."""
+    blind = max(x.shape[2] - k.shape[2], 0) if causal else 0
+    return x.index_fill(2, torch.arange(blind, device=x.device), 0)
 
 
 def reference(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
     scores = _scores(q, k, causal, scale)
-    lse = scores.logsumexp(-1)
-    return scores.softmax(-1).where(lse[..., None] != -math.inf, 0) @ v, lse
+    return _without_blind(scores.softmax(-1), k, causal) @ v, scores.logsumexp(-1)
 
 
 def backward_reference(
@@ -55,9 +56,10 @@ def backward_reference(
     causal: bool,
     scale: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    weights = _weights(_scores(q, k, causal, scale), lse)
-    delta = (d_out * out).sum(-1) - (0 if d_lse is None else d_lse)
-    d_scores = weights * (d_out @ v.mT - delta.where(lse != -math.inf, 0)[..., None])
+    weights = _without_blind((_scores(q, k, causal, scale) - lse[..., None]).exp(), k, causal)
+    d_out = _without_blind(d_out, k, causal)
+    delta = (d_out * out).sum(-1) - (0 if d_lse is None else _without_blind(d_lse, k, causal))
+    d_scores = weights * (d_out @ v.mT - delta[..., None])
     return scale * d_scores @ k, scale * d_scores.mT @ q, weights.mT @ d_out
 
 

@@ -42,6 +42,13 @@ def weight_grad_reference(
     return torch.stack([grad[rows].T @ x[rows] for rows in _groups(offsets, order)])
 
 
+def _allocate_weight_grad(
+    x: Tensor, grad: Tensor, offsets: Tensor, order: Tensor | None, dtype: torch.dtype
+) -> Tensor:
+    check_row_count(x.shape[0])
+    return x.new_empty(offsets.shape[0] - 1, grad.shape[1], x.shape[1], dtype=dtype)
+
+
 _product = define(
     "grouped_matmul",
     reference=reference,
@@ -52,9 +59,7 @@ _weight_grad = define(
     "grouped_matmul_weight_grad",
     reference=weight_grad_reference,
     launcher="grouped_weight_grad:weight_grad",
-    allocate=lambda x, grad, offsets, order, dtype: x.new_empty(
-        offsets.shape[0] - 1, grad.shape[1], x.shape[1], dtype=dtype
-    ),
+    allocate=_allocate_weight_grad,
 )
 
 
@@ -117,7 +122,6 @@ def grouped_matmul_weight_grad(x: Tensor, grad: Tensor, offsets: Tensor) -> Tens
     check_shape("x", x, "rows", "in")
     check_shape("grad", grad, x.shape[0], "out", matching="x")
     check_shape("offsets", offsets, "experts + 1")
-    check_row_count(x.shape[0])
     shape = [offsets.shape[0] - 1, grad.shape[1], x.shape[1]]
     if shape[0] < 1 or shape[1] < 1 or shape[2] < 1:
         raise ValueError(f"offsets, grad and x must give [experts, out, in] with no empty axis, got {shape}")

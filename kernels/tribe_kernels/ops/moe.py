@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tribe_kernels.ops import dispatch, grouped, sort, topk
+from tribe_kernels.ops._arguments import check_shape
 from tribe_kernels.ops._registry import define
 
 
@@ -20,16 +21,21 @@ def reference(x: Tensor, logits: Tensor, up: Tensor, down: Tensor, k: int, renor
     )
 
 
+def _allocate(x: Tensor, logits: Tensor, up: Tensor, down: Tensor, k: int, renormalize: bool) -> Tensor:
+    sort.check_row_count(x.shape[0] * k)
+    return x.new_empty(x.shape)
+
+
 # Without gradients, one op can fuse GELU, and costs the host far less than six.
-_infer = define(
-    "moe_inference", reference=reference, launcher="moe:infer", allocate=lambda x, *rest: x.new_empty(x.shape)
-)
+_infer = define("moe_inference", reference=reference, launcher="moe:infer", allocate=_allocate)
 
 
 def mix_experts(x: Tensor, logits: Tensor, up: Tensor, down: Tensor, k: int, renormalize: bool) -> Tensor:
+    check_shape("the router's logits", logits, x.shape[0], up.shape[0], matching="the experts")
+    check_shape("down", down, up.shape[0], x.shape[1], up.shape[1], matching="up")
     training = torch.is_grad_enabled() and any(t.requires_grad for t in (x, logits, up, down))
     if not training and up.shape[0] <= sort.MAX_COUNTED_EXPERTS:
-        sort.check_row_count(x.shape[0] * k)
+        topk.check_logits(logits, k)
         out: Tensor = _infer(x, logits, up, down, k, renormalize)
         return out
     weights, experts = topk.topk_route(logits, k, renormalize=renormalize)

@@ -20,24 +20,30 @@ from tribe_kernels.ops._registry import define
 from tribe_kernels.ops.route_graph import RouteGraph, listed_edges
 
 
-def _neighbour_sums(x: Tensor, offsets: Tensor, neighbours: Tensor) -> Tensor:
-    nodes, found = listed_edges(offsets, neighbours, x.shape[1])
-    return x.new_zeros(len(x), len(offsets) - 1, *x.shape[2:]).index_add_(1, nodes, x[:, found])
+def _sum_by_node(terms: Tensor, nodes: Tensor, n_nodes: int) -> Tensor:
+    return terms.new_zeros(len(terms), n_nodes, *terms.shape[2:]).index_add_(1, nodes, terms)
+
+
+def _read(vectors: Tensor, states: Tensor, offsets: Tensor, neighbours: Tensor) -> Tensor:
+    """Each source's sum of vector·state over its edges."""
+    sources, targets = listed_edges(offsets, neighbours, states.shape[1])
+    terms = torch.einsum("bnl,bnle->bne", vectors[:, sources], states[:, targets])
+    return _sum_by_node(terms, sources, vectors.shape[1])
 
 
 def reference(
     query: Tensor, value: Tensor, rho: Tensor, reads: list[Tensor], writes: list[Tensor], decay: float
 ) -> tuple[Tensor, Tensor]:
     """`reads` and `writes` are each a CSR list and then its transpose, which only gradients need."""
-    context = torch.einsum("bsl,bsle->bse", query, _neighbour_sums(rho, *reads[:2]))
-    return context, decay * rho + _neighbour_sums(query[..., None] * value[..., None, :], *writes[:2])
+    targets, sources = listed_edges(writes[0], writes[1], query.shape[1])
+    gained = _sum_by_node(query[:, sources, :, None] * value[:, sources, None, :], targets, rho.shape[1])
+    return _read(query, rho, *reads[:2]), decay * rho + gained
 
 
 def query_grad_reference(
     d_context: Tensor, d_next: Tensor, value: Tensor, rho: Tensor, reads: list[Tensor], written: list[Tensor]
 ) -> Tensor:
-    through_read = torch.einsum("bsle,bse->bsl", _neighbour_sums(rho, *reads), d_context)
-    return through_read + torch.einsum("bsle,bse->bsl", _neighbour_sums(d_next, *written), value)
+    return _read(d_context, rho.mT, *reads) + _read(value, d_next.mT, *written)
 
 
 _route = define(
@@ -74,6 +80,12 @@ def _gradients(ctx: Any, d_context: Tensor, d_next: Tensor) -> tuple[Any, ...]:
 _route.register_autograd(_gradients, setup_context=_save)
 
 
+def check_route(graph: RouteGraph, decay: float) -> None:
+    if not isinstance(graph, RouteGraph):
+        raise TypeError(f"graph must be a RouteGraph (see RouteGraph.from_edges), got {type(graph).__name__}")
+    check_number("decay", decay)
+
+
 def rho_route(
     query: Tensor, value: Tensor, rho: Tensor | None, graph: RouteGraph, decay: float
 ) -> tuple[Tensor, Tensor]:
@@ -85,9 +97,7 @@ def rho_route(
     """
     check_floats(query=query, value=value)
     check_one_dtype(query=query, value=value)
-    if not isinstance(graph, RouteGraph):
-        raise TypeError(f"graph must be a RouteGraph (see RouteGraph.from_edges), got {type(graph).__name__}")
-    check_number("decay", decay)
+    check_route(graph, decay)
     check_shape("query", query, "batch", graph.n_sources, "latent", matching="the graph's sources")
     check_shape("value", value, *query.shape[:2], "width", matching="query")
     state = query.shape[0], graph.n_targets, query.shape[2], value.shape[2]

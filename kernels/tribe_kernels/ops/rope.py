@@ -12,6 +12,7 @@ from torch import Tensor
 from tribe_kernels.ops._arguments import (
     check_counts,
     check_floats,
+    check_number,
     check_one_device,
     check_shape,
     empty_heads_like,
@@ -77,6 +78,7 @@ def check_rotation(rotary_dim: int, base: float) -> None:
     check_counts(rotary_dim=rotary_dim, least=0)
     if rotary_dim % 2:
         raise ValueError(f"rotary_dim must be even, since channels turn in pairs, got {rotary_dim}")
+    check_number("base", base)
     if not base > 0:
         raise ValueError(f"base must be positive, got {base}")
 

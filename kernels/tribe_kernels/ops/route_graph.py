@@ -30,7 +30,14 @@ def _csr(nodes: Tensor, neighbours: Tensor, n_nodes: int) -> tuple[Tensor, Tenso
 def _index_lists(**lists: Tensor | Sequence[int]) -> list[Tensor]:
     tensors = {}
     for name, given in lists.items():
-        tensor = torch.as_tensor(given)
+        try:
+            tensor = torch.as_tensor(given)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise TypeError(f"{name} must be a tensor or a list of integers ({error})") from error
+        if tensor.is_meta:
+            raise ValueError(
+                f"{name} must hold values; build the graph outside the meta device, then move it"
+            )
         tensors[name] = tensor if tensor.numel() else tensor.long()  # `[]` has no type of its own
         check_shape(name, tensor, "length")
         if len(tensor) > MAX_INDEX:

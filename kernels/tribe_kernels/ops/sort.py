@@ -27,22 +27,25 @@ def reference(ids: Tensor, n_experts: int) -> tuple[Tensor, Tensor, Tensor, Tens
     return offsets, experts, order, order.argsort()
 
 
+def check_row_count(n_rows: int) -> None:
+    """Call this where outputs are allocated. A symbolic count passes, so that export needs no bound on it."""
+    if isinstance(n_rows, int) and n_rows > MAX_ROWS:
+        raise ValueError(f"at most {MAX_ROWS:,} rows can be grouped at once, got {n_rows:,}")
+
+
+def _allocate(ids: Tensor, n_experts: int) -> tuple[Tensor, ...]:
+    check_row_count(ids.shape[0])
+    return tuple(ids.new_empty(size, dtype=torch.int32) for size in (n_experts + 1, *3 * ids.shape))
+
+
 _sort = define(
     "sort_by_expert",
     reference=reference,
     launcher="sort:sort",
-    allocate=lambda ids, n_experts: tuple(
-        ids.new_empty(size, dtype=torch.int32) for size in (n_experts + 1, *3 * ids.shape)
-    ),
+    allocate=_allocate,
     fits=lambda ids, n_experts: n_experts <= MAX_COUNTED_EXPERTS,
 )
 
 
-def check_row_count(n_rows: int) -> None:
-    if n_rows > MAX_ROWS:
-        raise ValueError(f"at most {MAX_ROWS:,} rows can be grouped at once, got {n_rows:,}")
-
-
 def sort_by_expert(ids: Tensor, n_experts: int) -> Sorted:
-    check_row_count(ids.shape[0])
     return Sorted(*_sort(ids, n_experts))

@@ -55,6 +55,14 @@ def _gradients(ctx: Any, d_weights: Tensor, d_experts: Tensor) -> tuple[Tensor, 
 _forward.register_autograd(_gradients, setup_context=_save)
 
 
+def check_logits(logits: Tensor, k: int) -> None:
+    check_floats(logits=logits)
+    check_shape("logits", logits, "tokens", "experts")
+    check_counts(k=k)
+    if k > logits.shape[1]:
+        raise ValueError(f"logits must be [tokens, at least {k}] to choose k = {k}, got {list(logits.shape)}")
+
+
 def topk_route(logits: Tensor, k: int, *, renormalize: bool = False) -> tuple[Tensor, Tensor]:
     """Each token's k likeliest experts, from logits [T, E].
 
@@ -62,10 +70,6 @@ def topk_route(logits: Tensor, k: int, *, renormalize: bool = False) -> tuple[Te
     Equal probabilities go to the lower id. `renormalize` makes a token's weights sum to 1.
     A row with NaN, +inf or only -inf gives NaN weights and the experts 0 to k - 1.
     """
-    check_floats(logits=logits)
-    check_shape("logits", logits, "tokens", "experts")
-    check_counts(k=k)
-    if k > logits.shape[1]:
-        raise ValueError(f"logits must be [tokens, at least {k}] to choose k = {k}, got {list(logits.shape)}")
+    check_logits(logits, k)
     weights, experts = _forward(logits, k, bool(renormalize))
     return weights, experts
