@@ -75,7 +75,7 @@ def stream_parts(
 ) -> "Parts":
     """A block that lies wholly inside the sequence, by TMA if there are descriptors."""
     if main is None:
-        rows_ptr = advance(positions_of(x, batch, head, first), tl.arange(0, ROWS)[:, None], x[3])
+        rows_ptr = positions_of(x, batch, head, tl.cast(first, tl.int64) + tl.arange(0, ROWS)[:, None])
         parts = load_parts(rows_ptr, tl.full((ROWS, 1), True, tl.int1), WIDTH)
     else:
         parts = (main.load([batch, head, first, 0]).reshape(ROWS, _main_width(WIDTH)),)

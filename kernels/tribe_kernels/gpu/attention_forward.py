@@ -75,6 +75,7 @@ def _attention_kernel(
     last_seen = queries + (n_keys - n_queries)
     clear, edge, end = key_bounds(first_query, n_queries, n_keys, BLOCK_M, BLOCK_N, CAUSAL)
 
+    out_ptr = positions_of(out, batch, head, queries)  # here, or registers spill under a cap of 128
     own = load_parts(positions_of(q, batch, head, queries), queries < n_queries, D)
     peak = tl.full((BLOCK_M,), -3e38, tl.float32)  # finite, so that a block of hidden keys adds 0 and not NaN
     mass, totals = tl.zeros((BLOCK_M,), tl.float32), zero_parts(BLOCK_M, V)
@@ -95,9 +96,7 @@ def _attention_kernel(
     rows = first_query + tl.arange(0, BLOCK_M)
     blind = (rows + (n_keys - n_queries) if CAUSAL else tl.zeros_like(rows) + n_keys - 1) < 0
     mass = tl.where(blind, 1.0, mass)
-    store_parts(
-        positions_of(out, batch, head, queries), queries < n_queries, scaled(totals, 1 / mass[:, None]), V
-    )
+    store_parts(out_ptr, queries < n_queries, scaled(totals, 1 / mass[:, None]), V)
     if lse_ptr is not None:
         lse = tl.where(blind, float("-inf"), (peak + tl.log2(mass)) / LOG2_E)
         tl.store(
