@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable
 
 import torch
+import torch._dynamo.config
 import torch._functorch.config
 import triton
 from op_cases import OPS, Case, Form, randn
@@ -112,6 +113,7 @@ def main() -> None:
         raise SystemExit("this benchmark needs an NVIDIA GPU")
     warnings.filterwarnings("ignore", category=UserWarning, module="torch|op_peers")
     torch._functorch.config.donated_buffer = False  # a compiled backward could otherwise run only once
+    torch._dynamo.config.recompile_limit = 32  # each peer is compiled for each size
     torch.cuda.set_stream(torch.cuda.Stream())  # a backward is captured on the stream of its forward
 
     copy = copy_rate()
