@@ -85,9 +85,8 @@ def attention() -> Iterator[Case]:
             flops=4 * batch * 8 * length**2 * width / (2 if causal else 1),
         )
         yield case
-        yield replace(
-            case, timed="backward", flops=2.5 * case.flops
-        )  # five products, though ours takes seven
+        # Five products, as is usual, though ours takes seven.
+        yield replace(case, timed="backward", flops=2.5 * case.flops)
 
     case = Case(
         "(4, 8, 1024, 144) on 4096 keys, causal",
@@ -229,9 +228,7 @@ def rho_route() -> Iterator[Case]:
         )
         yield case
         if nodes == n_targets:
-            # CSR's gradient transposes its matrix on each call, which a CUDA graph cannot hold.
-            capturable = {name: form for name, form in forms.items() if name != "CSR"}
-            yield replace(case, peers=capturable, timed="backward", moved=1.5 * case.moved)
+            yield replace(case, timed="backward", moved=1.5 * case.moved)
 
 
 OPS = {

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -111,6 +113,21 @@ def moe_grouped(x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int) -> 
     return combine(grouped_mm(F.gelu(grouped_mm(rows, up, ends)), down, ends), weights, positions)
 
 
+class _SparseProduct(torch.autograd.Function):
+    """matrix·x + decay·base. Autograd's own gradient would transpose the matrix on each call."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, matrix: Tensor, transposed: Tensor, x: Tensor, base: Tensor | None, decay: float
+    ) -> Tensor:
+        ctx.transposed, ctx.decay = transposed, None if base is None else decay
+        return matrix @ x if base is None else base.addmm(matrix, x, beta=decay)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, ctx.transposed @ dy, None if ctx.decay is None else ctx.decay * dy, None
+
+
 class Routes:
     """Four forms of rho routing. What depends on the graph alone is made once."""
 
@@ -145,11 +162,10 @@ class Routes:
 
     def sparse(self, query: Tensor, value: Tensor, rho: Tensor) -> tuple[Tensor, Tensor]:
         flat = rho.flatten(2).flatten(0, 1)
-        seen = (self.reads @ flat).view(*query.shape, -1)
+        seen = _SparseProduct.apply(self.reads, self.writes, flat, None, 0).view(*query.shape, -1)
         outer = self._outer(query, value).flatten(2).flatten(0, 1)
-        return (query[:, :, None] @ seen)[:, :, 0], flat.addmm(self.writes, outer, beta=self.decay).view_as(
-            rho
-        )
+        next_rho = _SparseProduct.apply(self.writes, self.reads, outer, flat, self.decay)
+        return (query[:, :, None] @ seen)[:, :, 0], next_rho.view_as(rho)
 
     def dense(self, query: Tensor, value: Tensor, rho: Tensor) -> tuple[Tensor, Tensor]:
         counts = self.counts.expand(len(rho), -1, -1)
