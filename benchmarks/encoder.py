@@ -16,6 +16,7 @@ from functools import partial
 import torch
 import triton
 from peers import Peer, as_published, fastest_attention, stock_variants
+from rounds import ROUNDS, take_turns
 from torch import Tensor
 from triton.testing import do_bench
 
@@ -24,7 +25,6 @@ from tribe.network.fused import FusedNetwork
 from tribe.network.graphs import Graphs
 from tribe.network.runtime import Runtime
 
-ROUNDS = 7
 FP16_LIMIT = 3e-3
 Run = Callable[[], object]
 
@@ -52,12 +52,8 @@ def checked_error(name: str, out: Tensor, expected: Tensor) -> float:
 
 
 def timings(runs: dict[str, Run]) -> dict[str, list[float]]:
-    """Each contender's median ms in each round. The order reverses from round to round."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    for round_ in range(ROUNDS):
-        for name in list(runs)[:: -1 if round_ % 2 else 1]:
-            times[name].append(do_bench(runs[name], return_mode="median"))
-    return times
+    """Each contender's median ms in each round."""
+    return take_turns(runs, lambda name: do_bench(runs[name], return_mode="median"))
 
 
 def print_profile(name: str, run: Run, repeats: int = 30) -> None:

@@ -18,9 +18,10 @@ import torch._dynamo.config
 import torch._functorch.config
 import triton
 from op_cases import OPS, Case, Form, randn
+from rounds import take_turns
 from torch import Tensor
 
-ROUNDS, CALLS, ROUND_MS = 7, 10, 10
+CALLS, ROUND_MS = 10, 10
 AGREEMENT = 3e-2  # between forms in bf16; a wrong one is off by far more
 Run = Callable[[], tuple[Tensor, ...]]
 
@@ -77,14 +78,11 @@ def milliseconds(batch: Callable[[], None], repeats: int) -> float:
 
 
 def microseconds(runs: dict[str, Run], graphed: bool) -> dict[str, float]:
-    """Each contender's median time for one call. The order reverses from round to round."""
+    """Each contender's median time for one call."""
     batches = {name: batch_of(run, graphed) for name, run in runs.items()}
     repeats = {name: max(round(ROUND_MS / milliseconds(batch, 1)), 1) for name, batch in batches.items()}
-    rounds = [
-        {name: milliseconds(batches[name], repeats[name]) for name in list(runs)[:: -1 if i % 2 else 1]}
-        for i in range(ROUNDS)
-    ]
-    return {name: 1e3 / CALLS * statistics.median(times[name] for times in rounds) for name in runs}
+    times = take_turns(runs, lambda name: milliseconds(batches[name], repeats[name]))
+    return {name: 1e3 / CALLS * statistics.median(rounds) for name, rounds in times.items()}
 
 
 def copy_rate() -> float:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from tribe_kernels.ops._arguments import (
     autocast,
+    autocast_dtype,
     check_counts,
     check_floats,
     check_one_device,
@@ -181,7 +182,7 @@ class MoE(nn.Module):
         down = autocast(self.down.weight)
         check_one_dtype(x=tokens, down=down)
         check_one_device(x=tokens, down=down)
-        logits = self.router(tokens.to(autocast(self.router.weight).dtype))
+        logits = self.router(tokens.to(autocast_dtype(self.router.weight)))
         return mix_experts(tokens, logits, up, down, self.k, self.renormalize).view(x.shape)
 
     def extra_repr(self) -> str:

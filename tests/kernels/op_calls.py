@@ -40,14 +40,10 @@ def cases(device):
     add("rope", tk.rope, (1, 3, 13, 144), (13, 36), (13, 36))
     add("topk_route", partial(tk.topk_route, k=3), (5, 4000))
     add("dispatch", there_and_back, (131, 67), (131, 3))
-    add(
-        "rho_route",
-        partial(tk.rho_route, graph=graph, decay=0.9),
-        (2, 3, 40),
-        (2, 3, 130),
-        (2, 2, 40, 130),
-        dtype=torch.float,
-    )
+    crowded = tk.RouteGraph.from_edges([0, 1, 2] * 23, [1] * 69, 3, 2).to(device)
+    for name, edges in {"raw lists": graph, "high in-degree": crowded}.items():
+        route = partial(tk.rho_route, graph=edges, decay=0.9)
+        add(f"rho_route {name}", route, (2, 3, 40), (2, 3, 130), (2, 2, 40, 130), dtype=torch.float)
     for dtype, width, length, causal in [
         (torch.bfloat16, 64, 70, False),
         (torch.bfloat16, 64, 639, True),

@@ -35,11 +35,11 @@ def _free_memory():
     torch.cuda.empty_cache()
 
 
-def results(op, inputs, grads=None):
+def results(op, inputs):
     inputs = [x.detach().requires_grad_() for x in inputs]
     outputs = op(*inputs)
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    return [x.detach() for x in (*outputs, *torch.autograd.grad(outputs, inputs, grads or outputs))]
+    return [x.detach() for x in (*outputs, *torch.autograd.grad(outputs, inputs, outputs))]
 
 
 def check(op, formula, inputs, **limits):

@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tribe_kernels._product import store_tile
+from tribe_kernels.ops import scale_norm
 
 
 class Stream(NamedTuple):
@@ -54,4 +55,4 @@ def store_stream(
 
 
 def scale_norm_reference(x: Tensor, gain: float) -> Tensor:
-    return gain * x.shape[-1] ** 0.5 * x / x.norm(dim=-1, keepdim=True).clamp_min(1e-12)  # type: ignore[no-any-return]
+    return scale_norm.reference(x, x.new_tensor(gain))

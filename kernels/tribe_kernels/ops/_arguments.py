@@ -65,12 +65,17 @@ def check_number(name: str, value: float) -> None:
         raise TypeError(f"{name} must be a Python number, got {type(value).__name__}")
 
 
-def autocast(tensor: Tensor) -> Tensor:
-    """An operand of a product, in the type that `torch.autocast` gives PyTorch's own."""
+def autocast_dtype(tensor: Tensor) -> torch.dtype:
+    """The type that `torch.autocast` gives an operand of PyTorch's own products."""
     kind = tensor.device.type
     if kind != "meta" and torch.is_autocast_enabled(kind) and tensor.dtype != torch.float64:
-        return tensor.to(torch.get_autocast_dtype(kind))
-    return tensor
+        return torch.get_autocast_dtype(kind)
+    return tensor.dtype
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    dtype = autocast_dtype(tensor)
+    return tensor if dtype == tensor.dtype else tensor.to(dtype)
 
 
 def sum_dtype(tensor: Tensor) -> torch.dtype:

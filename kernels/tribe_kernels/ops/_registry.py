@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from tribe_kernels.tiles import architecture
+
 if TYPE_CHECKING:
     from torch._library.custom_ops import CustomOpDef
 
@@ -19,7 +21,7 @@ def kernels_serve(device: torch.device) -> bool:
     return (
         device.type == "cuda"
         and torch.version.hip is None
-        and torch.cuda.get_device_capability(device) >= (8, 0)  # no tensor cores in Triton before that
+        and architecture(device) >= 80  # no tensor cores in Triton before that
         and importlib.util.find_spec("triton") is not None
     )
 
