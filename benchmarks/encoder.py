@@ -15,12 +15,12 @@ from functools import partial
 
 import torch
 import triton
-from peers import Peer, as_published, fastest_attention, stock_variants
-from rounds import ROUNDS, take_turns
 from torch import Tensor
 from triton.testing import do_bench
 
 import tribe_weights
+from peers import Peer, as_published, fastest_attention, stock_variants
+from rounds import ROUNDS, print_profile, take_turns
 from tribe.network.fused import FusedNetwork
 from tribe.network.graphs import Graphs
 from tribe.network.runtime import Runtime
@@ -54,18 +54,6 @@ def checked_error(name: str, out: Tensor, expected: Tensor) -> float:
 def timings(runs: dict[str, Run]) -> dict[str, list[float]]:
     """Each contender's median ms in each round."""
     return take_turns(runs, lambda name: do_bench(runs[name], return_mode="median"))
-
-
-def print_profile(name: str, run: Run, repeats: int = 30) -> None:
-    with torch.profiler.profile() as profile:
-        for _ in range(repeats):
-            run()
-        torch.cuda.synchronize()
-    print(f"  profile of {name}: ms a batch, launches, kernel")
-    for event in sorted(profile.key_averages(), key=lambda event: -event.device_time_total)[:12]:
-        if event.device_time_total:
-            ms = event.device_time_total / repeats / 1e3
-            print(f"    {ms:7.3f} {event.count // repeats:3} {event.key[:70]}")
 
 
 @torch.no_grad()

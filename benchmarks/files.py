@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -65,11 +66,11 @@ def start_up() -> None:
 
 def long_input(folder: Path, minutes: int) -> None:
     random = np.random.default_rng(0)
-    arrays = {
+    arrays: dict[str, Any] = {
         name: random.standard_normal((*size, 120 * minutes), dtype=np.float32)
         for name, size in FEATURE_DIMS.items()
     }
-    tribe.Features(**arrays, source=None, duration=None, made_up=True).save(folder / "long.npz")
+    tribe.Features(**arrays, made_up=True).save(folder / "long.npz")
     command = [
         *TRIBE,
         "predict",

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, product
 
-import op_peers as peers
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend
 
+import op_peers as peers
 import tribe_kernels as tk
 
 Form = Callable[..., Tensor | tuple[Tensor, ...]]

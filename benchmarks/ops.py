@@ -17,9 +17,10 @@ import torch
 import torch._dynamo.config
 import torch._functorch.config
 import triton
+from torch import Tensor
+
 from op_cases import OPS, Case, Form, randn
 from rounds import take_turns
-from torch import Tensor
 
 CALLS, ROUND_MS = 10, 10
 AGREEMENT = 3e-2  # between forms in bf16; a wrong one is off by far more

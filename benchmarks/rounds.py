@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+import torch
+
 ROUNDS = 7
 
 
@@ -12,3 +14,15 @@ def take_turns(names: Iterable[str], measure: Callable[[str], float]) -> dict[st
         for name in list(times)[:: -1 if round_ % 2 else 1]:
             times[name].append(measure(name))
     return times
+
+
+def print_profile(name: str, run: Callable[[], object], repeats: int = 30) -> None:
+    with torch.profiler.profile() as profile:
+        for _ in range(repeats):
+            run()
+        torch.cuda.synchronize()
+    print(f"  profile of {name}: ms a run, launches, kernel")
+    for event in sorted(profile.key_averages(), key=lambda event: -event.device_time_total)[:12]:
+        if event.device_time_total:
+            ms = event.device_time_total / repeats / 1e3
+            print(f"    {ms:7.3f} {event.count // repeats:3} {event.key[:70]}")

@@ -11,6 +11,7 @@ from tribe_weights.config import read_config
 from tribe_weights.untrained import seeded_tensors
 
 DIMS = {"text": (2, 24), "audio": (2, 10), "video": (2, 14)}
+BACKBONE_DIMS = {"text": (1, 32), "audio": (1, 16), "video": (1, 48)}
 
 
 def settings_with(changes=None):

@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -31,8 +33,9 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def _no_weights_from_the_environment(monkeypatch):
+def _nothing_from_the_environment(monkeypatch, tmp_path_factory):
     monkeypatch.delenv("TRIBE_WEIGHTS", raising=False)
+    monkeypatch.setenv("TRIBE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex))
 
 
 @pytest.fixture
@@ -83,6 +86,22 @@ def full_weights(shared, tmp_path_factory):
             script = shared / "golden/model/seeded.py"
             subprocess.run([sys.executable, script, folder, "--layout", "ckpt"], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def small_backbones(tmp_path_factory):
+    """Folders with two blocks each, of the widths in `checkpoints.BACKBONE_DIMS`."""
+    import stand_ins
+
+    root, blocks = tmp_path_factory.mktemp("backbones"), {"num_hidden_layers": 2, "num_attention_heads": 2}
+    text = {"hidden_size": 32, "num_key_value_heads": 1, "intermediate_size": 48, "vocab_size": 400}
+    audio = {"hidden_size": 16, "intermediate_size": 24}
+    video = {"hidden_size": 48, "crop_size": 32, "pred_hidden_size": 12, "pred_num_hidden_layers": 1}
+    return SimpleNamespace(
+        text=stand_ins.save_text_model(root / "text", blocks | text),
+        audio=stand_ins.save_audio_model(root / "audio", blocks | audio),
+        video=stand_ins.save_video_model(root / "video", blocks | video),
+    )
 
 
 @pytest.fixture(scope="session")

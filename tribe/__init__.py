@@ -1,7 +1,7 @@
 """Run TRIBE v2, a model that predicts fMRI responses to video, sound and words.
 
 model = tribe.load()
-model.predict("features.npz").save("brain.nii.gz")
+model.predict("clip.mp4").save("brain.nii.gz")
 """
 
 from importlib import import_module

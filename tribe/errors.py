@@ -21,6 +21,17 @@ def warn(message: str) -> None:
 
 
 @contextmanager
+def weights_errors() -> Iterator[None]:
+    """`tribe_weights` does not know TribeError, the one exception that our callers catch."""
+    from tribe_weights import WeightsError
+
+    try:
+        yield
+    except WeightsError as error:
+        raise TribeError(str(error)) from error
+
+
+@contextmanager
 def about(path: Path | str | None) -> Iterator[None]:
     """Put the file's name before any TribeError raised inside."""
     try:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 from tribe.arrays import MAX_HOURS, RECORD_KEY, Array, as_float32, encode_record, first_non_finite, write_npz
 from tribe.errors import TribeError
 from tribe.staging import as_path, check_writable, write_together
+from tribe.words import Word, checked_words
 from tribe_weights.config import FEATURE_RATE, MODALITIES
 
 FORMAT, FORMAT_VERSION = "features", 1
@@ -29,6 +32,15 @@ class Source:
     paths: tuple[Path, ...]
     sha256: str  # of their bytes, one file after the other
 
+    @classmethod
+    def of(cls, paths: Sequence[Path]) -> Source:
+        digest = hashlib.sha256()
+        for path in paths:
+            with path.open("rb") as file:
+                while chunk := file.read(2**20):
+                    digest.update(chunk)
+        return cls(tuple(paths), digest.hexdigest())
+
     def __str__(self) -> str:
         return ", ".join(map(str, self.paths))
 
@@ -38,7 +50,8 @@ class Features:
     """One array per modality that is present, each (groups, width, steps) at 2 Hz.
 
     Other layouts are recognised when a model reads them. `duration` is in seconds and defaults to the
-    length of the longest array. `made_up` marks numbers that come from no real stimulus.
+    length of the longest array. `made_up` marks numbers that come from no real stimulus. Extracted
+    features also have the `words` behind `text`, and the `extractors` that made each part.
     """
 
     text: Array | None = None
@@ -48,6 +61,8 @@ class Features:
     _: KW_ONLY
     made_up: bool = False
     source: Source | None = None
+    words: tuple[Word, ...] | None = None
+    extractors: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         if not self.arrays:
@@ -55,7 +70,9 @@ class Features:
         for name, values in self.arrays.items():
             object.__setattr__(self, name, checked_array(name, values))
         if self.duration is not None:
-            object.__setattr__(self, "duration", _checked_duration(self.duration))
+            object.__setattr__(self, "duration", checked_duration(self.duration))
+        if self.words is not None:
+            object.__setattr__(self, "words", checked_words(self.words))
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -68,16 +85,23 @@ class Features:
         arrays: dict[str, Any] = dict(self.arrays)
         if self.duration is not None:
             arrays["duration"] = np.array(self.duration)
-        write = {".npz": write_npz, ".safetensors": _write_safetensors}.get(path.suffix.lower())
-        if write is None:
-            raise TribeError(f"{path}: a feature file's name ends in .npz or .safetensors")
+        check_feature_name(path)
+        write = write_npz if path.suffix.lower() == ".npz" else _write_safetensors
         check_writable(path, self.source.paths if self.source else ())
-        record = encode_record(FORMAT, FORMAT_VERSION, made_up=self.made_up)
+        extractors = self.extractors and dict(self.extractors)
+        record = encode_record(
+            FORMAT, FORMAT_VERSION, made_up=self.made_up, words=self.words, extractors=extractors
+        )
         write_together({path: lambda part: write(part, arrays, record)})
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}={array.shape}" for name, array in self.arrays.items())
         return f"Features({shapes}, duration={self.duration}{', made_up=True' if self.made_up else ''})"
+
+
+def check_feature_name(path: Path) -> None:
+    if path.suffix.lower() not in (".npz", ".safetensors"):
+        raise TribeError(f"{path}: a feature file's name ends in .npz or .safetensors")
 
 
 def check_shape(name: str, shape: tuple[int, ...]) -> None:
@@ -104,7 +128,7 @@ def checked_array(name: str, values: Any) -> Array:
     raise TribeError(f"{name} holds values as large as {peak:.1e}, far beyond any feature; check its type")
 
 
-def _checked_duration(value: Any) -> float:
+def checked_duration(value: Any) -> float:
     number = np.asarray(value.tolist() if hasattr(value, "tolist") else value, dtype=object)
     if number.size != 1 or not isinstance(number.item(), Real) or isinstance(number.item(), bool):
         raise TribeError("duration must be one number, in seconds")

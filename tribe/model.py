@@ -1,28 +1,35 @@
-"""Weights on a device, and the verb that uses them."""
+"""Weights on a device, and the verbs that use them."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tribe_weights
 from tribe import __version__
 from tribe.arrays import Array
-from tribe.errors import TribeError, about, warn
+from tribe.errors import TribeError, about, warn, weights_errors
 from tribe.features import Features
+from tribe.network.layouts import fits
 from tribe.network.windows import Windows
 from tribe.options import check_runtime_options, parse_modalities
 from tribe.prediction import Prediction, Progress, Provenance
-from tribe.stimuli import Stimulus, as_features
+from tribe.stimuli import Stimulus, Words, needing_extraction, opened
+from tribe.stimuli.cache import Cache, cache_folder
+from tribe.stimuli.catalogue import Catalogue, ModelName
 from tribe_weights import Checkpoint
+from tribe_weights.recipes import PUBLISHED_RECIPES, read_recipes
 
 if TYPE_CHECKING:
     from tribe.network.runner import Runner
     from tribe.network.runtime import Runtime
+    from tribe.stimuli.extraction import Extractor, Stages
+    from tribe.stimuli.raw import RawStimulus
 
 
 def load(
@@ -31,22 +38,35 @@ def load(
     device: str = "auto",
     backend: str = "auto",
     precision: str = "auto",
+    text_model: ModelName = None,
+    audio_model: ModelName = None,
+    video_model: ModelName = None,
+    speech_model: ModelName = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache: bool = True,
 ) -> Model:
-    """Open and validate a checkpoint. It moves to the device with the first prediction.
+    """Open and validate a checkpoint. It and each backbone move to the device when first needed.
 
     weights: a hub id with an optional `@revision`, a folder, a file, or `untrained`.
         The default is `$TRIBE_WEIGHTS`, else `facebook/tribev2`.
     device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
     backend: `auto`, `triton` or `torch`.
     precision: `auto` (fp16 on a GPU, fp32 on a CPU), `fp32`, `fp16` or `bf16`.
+    text_model, audio_model, video_model: a hub id or folder, in place of the one in the checkpoint's config.
+    speech_model: the Whisper model that finds the words where there is no transcript.
+    cache_dir: where features are kept. The default is `$TRIBE_CACHE_DIR`, else the user's cache folder.
+    cache: whether to keep and reuse features at all.
     """
     device = str(device)
     check_runtime_options(device, backend, precision)
     from tribe.network.runtime import Runtime
 
     Runtime.choose(device, backend, precision)  # fails before a long download
-    checkpoint = open_checkpoint(weights)
-    return Model(checkpoint, Runtime.choose(device, backend, precision, checkpoint.config))
+    chosen = {"text": text_model, "audio": audio_model, "video": video_model, "speech": speech_model}
+    folder = cache_folder(cache_dir) if cache else None
+    is_untrained = (default_weights() if weights is None else weights) == tribe_weights.UNTRAINED
+    checkpoint = _untrained_for(chosen) if is_untrained else open_checkpoint(weights)
+    return Model(checkpoint, Runtime.choose(device, backend, precision, checkpoint.config), chosen, folder)
 
 
 def open_checkpoint(weights: str | os.PathLike[str] | None, *, refresh: bool = False) -> Checkpoint:
@@ -58,24 +78,38 @@ def default_weights() -> str:
     return os.environ.get("TRIBE_WEIGHTS") or tribe_weights.PUBLISHED
 
 
-@contextmanager
-def weights_errors() -> Iterator[None]:
-    """`tribe_weights` does not know TribeError, the one exception that our callers catch."""
-    try:
-        yield
-    except tribe_weights.WeightsError as error:
-        raise TribeError(str(error)) from error
+def open_catalogue(weights: str | os.PathLike[str] | None, chosen: Mapping[str, ModelName]) -> Catalogue:
+    """The checkpoint's backbones, from its config alone."""
+    with weights_errors():
+        return Catalogue(
+            tribe_weights.load_recipes(default_weights() if weights is None else weights), chosen
+        )
+
+
+def _untrained_for(chosen: Mapping[str, ModelName]) -> Checkpoint:
+    from tribe_weights.untrained import FEATURE_DIMS, untrained
+
+    size = Catalogue(PUBLISHED_RECIPES, chosen).size
+    return untrained({name: size(name) if chosen[name] else dims for name, dims in FEATURE_DIMS.items()})
 
 
 class Model:
-    """Made by `tribe.load`. Threads may share one; their predictions take turns."""
+    """Made by `tribe.load`. Threads may share one; their calls take turns."""
 
-    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        runtime: Runtime,
+        chosen: Mapping[str, ModelName] | None = None,
+        cache: Path | None = None,
+    ) -> None:
         self.config, self.origin = checkpoint.config, checkpoint.origin
         self.device, self.backend, self.precision = str(runtime.device), runtime.backend, runtime.precision
         self._checkpoint, self._runtime = checkpoint, runtime
         self._runners: dict[str, Runner] = {}
-        self._lock = threading.Lock()
+        self._chosen, self._cache = chosen or {}, cache
+        self._extractor: Extractor | None = None
+        self._lock = threading.RLock()
 
     def predict(
         self,
@@ -83,20 +117,73 @@ class Model:
         *,
         subject: int | str | None = None,
         modalities: str | Iterable[str] | None = None,
+        words: Words | None = None,
+        language: str | None = None,
+        duration: float | None = None,
         progress: Progress | None = None,
     ) -> Prediction:
         """Predict the response to one stimulus.
 
-        stimulus: a feature file, a `tribe.Features`, or a mapping from modality to an array or its file.
+        stimulus: what `extract` takes; or a feature file, a `tribe.Features`, or a mapping from modality
+            to an array or its file.
         subject: an index or name, where the checkpoint has individuals. The default is the average subject.
-        modalities: those to use, as `"audio,video"` or a list. The default is all that the input has.
-        progress: called with the windows done and their total.
+        The other arguments are those of `extract`.
         """
         subject_row, names = self._subject_row(subject), parse_modalities(modalities)
-        return self._predict(self._windows(as_features(stimulus), names), subject_row, progress)
+        given = opened(stimulus, names, words=words, language=language, duration=duration)
+        if not isinstance(given, Features):
+            given, names = self._extract(given, _one_callback(progress)), None
+        return self._predict(self._windows(given, names), subject_row, progress)
+
+    def extract(
+        self,
+        stimulus: str | os.PathLike[str],
+        *,
+        modalities: str | Iterable[str] | None = None,
+        words: Words | None = None,
+        language: str | None = None,
+        duration: float | None = None,
+        progress: Progress | None = None,
+    ) -> Features:
+        """The features of one stimulus.
+
+        stimulus: a video, a sound, a still image, plain text or a timed transcript.
+        modalities: those to use, as `"audio,video"` or a list. The default is all that the input has.
+        words: a timed transcript's path, or (text, start, duration) triples. The default is a transcript
+            beside the file with its stem, else speech recognition.
+        language: the spoken language, as a code or name. The default is to detect it.
+        duration: the seconds for which a still image is shown.
+        progress: called with the work done and its total, afresh for each model that runs.
+        """
+        names = parse_modalities(modalities)
+        given = opened(stimulus, names, words=words, language=language, duration=duration)
+        return self._extract(needing_extraction(given), _one_callback(progress))
 
     def __repr__(self) -> str:
         return f"<tribe.Model {self.origin.name} on {self.device}, {self.backend}, {self.precision}>"
+
+    def _extract(self, stimulus: RawStimulus, stages: Stages) -> Features:
+        with self._lock:
+            return self._extractor_for(stimulus.modalities).extract(stimulus, stages)
+
+    def _extractor_for(self, modalities: Iterable[str]) -> Extractor:
+        """Raise now if these modalities' features would not fit the network."""
+        from tribe.stimuli.extraction import Extractor
+
+        if self._extractor is None:
+            with about(self.origin.name), weights_errors():
+                recipes = read_recipes(self._checkpoint.config_text, self.origin.untrained)
+            read = {name: recipe for name, recipe in recipes.items() if name in self.config.inputs}
+            self._extractor = Extractor(Catalogue(read, self._chosen), self._runtime, Cache(self._cache))
+        catalogue = self._extractor.catalogue
+        for name in (name for name in modalities if name in catalogue.recipes):
+            (groups, width), size = catalogue.size(name), self.config.inputs[name]
+            if not fits(groups, width, size):
+                raise TribeError(
+                    f"{catalogue.names[name]} gives {name} features of ({groups}, {width}, steps), but "
+                    f"{self.origin.name} expects {size}; use the model that it was trained with"
+                )
+        return self._extractor
 
     def _windows(self, features: Features, modalities: list[str] | None) -> Windows:
         with about(str(features.source) if features.source else None):
@@ -105,6 +192,7 @@ class Model:
     def _predict(self, windows: Windows, subject_row: int, progress: Progress | None) -> Prediction:
         features, source = windows.features, windows.features.source
         data, precision = self._finite_rows(windows, subject_row, progress)
+        used = [*windows.arrays, *["words"] * ("text" in windows.arrays)]
         provenance = Provenance(
             weights=self.origin.name,
             revision=self.origin.revision,
@@ -120,6 +208,8 @@ class Model:
             backend=self.backend,
             precision=precision,
             software=f"tribe {__version__}",
+            extractors={name: made for name, made in (features.extractors or {}).items() if name in used}
+            or None,
         )
         return Prediction(
             data,
@@ -165,3 +255,7 @@ class Model:
                     return rows, precision
             self._checkpoint.check_finite()
         raise TribeError("the result is not finite even in fp32; check the scale of the features and weights")
+
+
+def _one_callback(progress: Progress | None) -> Stages:
+    return lambda stage: nullcontext(progress or (lambda done, total: None))

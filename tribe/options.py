@@ -9,6 +9,8 @@ from tribe.errors import TribeError
 
 BACKENDS = ("auto", "triton", "torch")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16")
+# Close to large-v3, which transcribed the training data, at half its size and a fraction of its time.
+SPEECH_MODEL = "openai/whisper-large-v3-turbo"
 
 
 def check_choice(name: str, value: str, choices: Iterable[str]) -> None:

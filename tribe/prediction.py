@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +37,7 @@ class Provenance:
     backend: str | None = None
     precision: str | None = None
     software: str | None = None
+    extractors: dict[str, str] | None = field(default=None, hash=False)  # what made the words and features
 
     @property
     def caveat(self) -> str | None:

@@ -13,17 +13,19 @@ from typing import Annotated, Any
 import typer
 
 from tribe import TribeError, __version__
-from tribe.cli import console, weights
+from tribe.cli import cache, console, weights
 from tribe.cli.demo import demo
 from tribe.cli.doctor import doctor
 from tribe.cli.export import export
+from tribe.cli.extract import extract
 from tribe.cli.flags import Debug
 from tribe.cli.predict import predict
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (predict, export, demo, doctor):
+for command in (predict, extract, export, demo, doctor):
     app.command()(command)
 app.add_typer(weights.app, name="weights")
+app.add_typer(cache.app, name="cache")
 
 
 @app.callback(invoke_without_command=True)

@@ -5,16 +5,26 @@ from typing import Any
 
 from tribe import __version__
 from tribe.cli import console, flags
-from tribe.errors import TribeError
+from tribe.errors import TribeError, weights_errors
 
-_PACKAGES = ("torch", "triton", "numpy", "scipy", "nibabel", "safetensors", "huggingface-hub", "isal")
+_PACKAGES: tuple[str, ...] = (
+    "torch",
+    "triton",
+    "numpy",
+    "scipy",
+    "nibabel",
+    "safetensors",
+    "huggingface-hub",
+    "isal",
+)
+_PACKAGES += ("transformers", "av", "pillow", "silero-vad")
 
 
 def doctor(weights: flags.Weights = None, as_json: flags.Json = False, debug: flags.Debug = False) -> None:
-    """Show versions, devices, the backend that would run and why, and whether the weights can be had."""
+    """Show versions, devices, the backend that would run and why, and which models can be had."""
     versions = {"tribe": __version__, "python": platform.python_version()}
     versions |= {name: _version(name) for name in _PACKAGES}
-    facts = {"system": platform.platform(), **_runtime(), **_weights(weights)}
+    facts = {"system": platform.platform(), **_runtime(), **_weights(weights), **_backbones(weights)}
     if as_json:
         console.print_json({"versions": versions, **facts})
     else:
@@ -57,7 +67,7 @@ def _runtime() -> dict[str, Any]:
 
 def _weights(name: str | None) -> dict[str, str]:
     """Whether the weights can be had, found without downloading them."""
-    from tribe.model import default_weights, open_checkpoint, weights_errors
+    from tribe.model import default_weights, open_checkpoint
     from tribe_weights import hub, loading
 
     name = name or default_weights()
@@ -76,3 +86,25 @@ def _weights(name: str | None) -> dict[str, str]:
     except (ImportError, OSError):
         state = "not checked, because a package does not load"
     return {"weights": name, "weights_state": state}
+
+
+def _backbones(weights: str | None) -> dict[str, str]:
+    """The checkpoint's, or the published ones if its config is not at hand."""
+    from tribe.model import default_weights, open_catalogue
+    from tribe.stimuli.catalogue import Catalogue
+    from tribe_weights import WeightsError, backbones, hub, loading
+    from tribe_weights.recipes import PUBLISHED_RECIPES
+
+    weights, catalogue, facts = weights or default_weights(), Catalogue(PUBLISHED_RECIPES, {}), {}
+    try:
+        if not loading.is_on_hub(weights) or hub.cached(weights):
+            catalogue = open_catalogue(weights, {})
+    except (TribeError, WeightsError) as error:
+        return {"extractors": f"unknown: {error}"}
+    for role, name in catalogue.names.items():
+        try:
+            state = backbones.state(name, role)
+        except WeightsError as error:
+            state = f"not available: {str(error).removeprefix(f'{name}: ')}"
+        facts[f"{role}_model"] = f"{name}, {state}"
+    return facts

@@ -1,12 +1,15 @@
 """Options that several commands take."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Option
 
-from tribe.options import BACKENDS, PRECISIONS
+from tribe.options import BACKENDS, PRECISIONS, SPEECH_MODEL
 
-_MODEL = "Model"
+_INPUT, _MODEL, _EXTRACTORS = "Input", "Model", "Extractors"
+
+STIMULI = "Video, sound, a still image, plain text, a timed transcript"
 
 Outputs = Annotated[
     list[str],
@@ -43,6 +46,53 @@ Precision = Annotated[
         help=f"{', '.join(PRECISIONS)}. auto is fp16 on a GPU and fp32 on a CPU.",
         rich_help_panel=_MODEL,
     ),
+]
+Modalities = Annotated[
+    list[str] | None,
+    Option(metavar="LIST", help="Use only these, such as audio,video.", rich_help_panel=_INPUT),
+]
+Words = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="A timed transcript (.tsv, .csv, .json, .srt, .vtt), in place of speech recognition.",
+        show_default="one beside the input",
+        rich_help_panel=_INPUT,
+    ),
+]
+Language = Annotated[
+    str | None,
+    Option(metavar="CODE", help="The spoken language.", show_default="detected", rich_help_panel=_INPUT),
+]
+Duration = Annotated[
+    float | None, Option(metavar="SECONDS", help="How long a still image is shown.", rich_help_panel=_INPUT)
+]
+
+
+def _backbone(kind: str, default: str = "the checkpoint's") -> Any:
+    return Option(
+        metavar="NAME",
+        help=f"{kind}: a hub id or a folder.",
+        show_default=default,
+        rich_help_panel=_EXTRACTORS,
+    )
+
+
+TextModel = Annotated[str | None, _backbone("A language model")]
+AudioModel = Annotated[str | None, _backbone("Wav2Vec-BERT")]
+VideoModel = Annotated[str | None, _backbone("V-JEPA 2")]
+SpeechModel = Annotated[str | None, _backbone("Whisper", SPEECH_MODEL)]
+CacheDir = Annotated[
+    Path | None,
+    Option(
+        metavar="FOLDER",
+        help="Where features are kept for reuse. Also TRIBE_CACHE_DIR.",
+        show_default="the user's cache folder",
+        rich_help_panel=_EXTRACTORS,
+    ),
+]
+NoCache = Annotated[
+    bool, Option("--no-cache", help="Neither reuse nor keep features.", rich_help_panel=_EXTRACTORS)
 ]
 Json = Annotated[bool, Option("--json", help="Print a summary as JSON on stdout.")]
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,38 +28,8 @@ class Destinations:
 
     @classmethod
     def plan(cls, outputs: list[str], suffixes: list[str] | None, named_after: list[Path]) -> Destinations:
-        """`named_after` has a path for each input; a folder mirrors their tree and names."""
-        folders = [as_path(output) for output in outputs if _is_folder(output)]
-        named = [as_path(output) for output in outputs if not _is_folder(output)]
-        for path in named:
-            formats.format_of(path)
-            if len(named_after) > 1:
-                raise TribeError(
-                    f"{path} is one file, and there are {len(named_after)} inputs; name a folder"
-                )
-        if suffixes and not folders:
-            raise TribeError("--format applies to an output folder; a file's format comes from its suffix")
-        kinds = [
-            kind.strip().lstrip(".").lower() for given in suffixes or ["nii.gz"] for kind in given.split(",")
-        ]
-        for kind in kinds:
-            check_choice("format", kind, [known.suffix[1:] for known in formats.FORMATS])
-
-        files = [
-            list(
-                dict.fromkeys([*named, *(folder / f"{stem}.{kind}" for folder in folders for kind in kinds)])
-            )
-            for stem in _stems(named_after)
-        ]
-        masks = [folder / MASK_NAME for folder in folders if {"nii", "nii.gz"} & set(kinds)]
-        # Some disks ignore letter case.
-        uses = Counter(str(path).casefold() for paths in (*files, set(masks)) for path in paths)
-        for path in (path for paths in files for path in paths):
-            if uses[str(path).casefold()] > 1:
-                raise TribeError(
-                    f"{path} would be written twice; give each input and output a name of its own"
-                )
-        return cls(files, masks)
+        known = [kind.suffix[1:] for kind in formats.FORMATS]
+        return cls(*plan_files(outputs, suffixes, named_after, known, formats.format_of))
 
     def check(self, inputs: list[Path]) -> None:
         formats.check_destinations((path for paths in self.files for path in paths), tuple(inputs))
@@ -96,6 +67,39 @@ class Destinations:
             "repetition_time": prediction.repetition_time,
             **vars(made),
         }
+
+
+def plan_files(
+    outputs: list[str],
+    suffixes: list[str] | None,
+    named_after: list[Path],
+    known: list[str],
+    check_name: Callable[[Path], object],
+) -> tuple[list[list[Path]], list[Path]]:
+    """Each input's files, and the masks. A folder mirrors `named_after`, by default as `known[0]`."""
+    folders = [as_path(output) for output in outputs if _is_folder(output)]
+    named = [as_path(output) for output in outputs if not _is_folder(output)]
+    for path in named:
+        check_name(path)
+        if len(named_after) > 1:
+            raise TribeError(f"{path} is one file, and there are {len(named_after)} inputs; name a folder")
+    if suffixes and not folders:
+        raise TribeError("--format applies to an output folder; a file's format comes from its suffix")
+    kinds = [kind.strip().lstrip(".").lower() for given in suffixes or known[:1] for kind in given.split(",")]
+    for kind in kinds:
+        check_choice("format", kind, known)
+
+    files = [
+        list(dict.fromkeys([*named, *(folder / f"{stem}.{kind}" for folder in folders for kind in kinds)]))
+        for stem in _stems(named_after)
+    ]
+    masks = [folder / MASK_NAME for folder in folders if {"nii", "nii.gz"} & set(kinds)]
+    # Some disks ignore letter case.
+    uses = Counter(str(path).casefold() for paths in (*files, set(masks)) for path in paths)
+    for path in (path for paths in files for path in paths):
+        if uses[str(path).casefold()] > 1:
+            raise TribeError(f"{path} would be written twice; give each input and output a name of its own")
+    return files, masks
 
 
 def _is_folder(output: str) -> bool:

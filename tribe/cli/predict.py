@@ -1,11 +1,8 @@
 """`tribe predict`."""
 
-import os
-import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from tribe.cli import console, flags
@@ -15,6 +12,7 @@ from tribe.staging import as_path
 
 if TYPE_CHECKING:
     from tribe import Features, Model, Prediction
+    from tribe.stimuli.raw import RawStimulus
 
 
 def _one_modality(name: str) -> Any:
@@ -27,16 +25,18 @@ def predict(
     output: flags.Outputs,
     inputs: Annotated[
         list[Path] | None,
-        Argument(metavar="INPUT", help="Feature files (.npz, .safetensors).", show_default=False),
+        Argument(
+            metavar="INPUT", help=flags.STIMULI + ", or features (.npz, .safetensors).", show_default=False
+        ),
     ] = None,
     formats: flags.Formats = None,
     text_features: Annotated[list[Path] | None, _one_modality("Text")] = None,
     audio_features: Annotated[list[Path] | None, _one_modality("Audio")] = None,
     video_features: Annotated[list[Path] | None, _one_modality("Video")] = None,
-    modalities: Annotated[
-        list[str] | None,
-        Option(metavar="LIST", help="Use only these, such as audio,video.", rich_help_panel="Input"),
-    ] = None,
+    modalities: flags.Modalities = None,
+    words: flags.Words = None,
+    language: flags.Language = None,
+    duration: flags.Duration = None,
     weights: flags.Weights = None,
     subject: Annotated[
         str | None,
@@ -50,14 +50,22 @@ def predict(
     device: flags.Device = "auto",
     backend: flags.Backend = "auto",
     precision: flags.Precision = "auto",
+    text_model: flags.TextModel = None,
+    audio_model: flags.AudioModel = None,
+    video_model: flags.VideoModel = None,
+    speech_model: flags.SpeechModel = None,
+    cache_dir: flags.CacheDir = None,
+    no_cache: flags.NoCache = False,
     as_json: flags.Json = False,
     debug: flags.Debug = False,
 ) -> None:
-    """Turn features into predicted brain responses."""
-    from tribe import load
-    from tribe.arrays import reading
+    """Predict the brain's response to video, sound, an image, words, or their features."""
+    from tribe import Features, load
+    from tribe.cli.inputs import Inputs, stage
     from tribe.cli.outputs import Destinations
-    from tribe.stimuli import Stimulus, as_features
+    from tribe.formats import check_sizes
+    from tribe.model import open_catalogue
+    from tribe.network.windows import row_count
 
     check_runtime_options(device, backend, precision)
     chosen = parse_modalities(",".join(modalities) if modalities else None)
@@ -66,42 +74,43 @@ def predict(
     if repeated := [name for name, files in given.items() if files and len(files) > 1]:
         raise TribeError(f"--{repeated[0]}-features is given twice; it takes one file, of one stimulus")
     if inputs and separate:
-        raise TribeError("give either feature files or --text-, --audio- and --video-features, not both")
+        raise TribeError("give either inputs or --text-, --audio- and --video-features, not both")
     if not inputs and not separate:
-        raise TribeError("there is no input; try `tribe predict features.npz -o brain.nii.gz`")
+        raise TribeError("there is no input; try `tribe predict clip.mp4 -o brain.nii.gz`")
     paths = [as_path(path) for path in inputs or separate.values()]
-    stimuli: list[Stimulus] = [separate] if separate else list(paths)
-    destinations = Destinations.plan(output, formats, paths[: len(stimuli)])
-    if len(stimuli) == 1:
-        stimuli = [as_features(stimuli[0])]
-    for path in paths:  # a mistyped name stops a batch before it starts
-        if not os.path.isfile(path):  # noqa: PTH113 (never raises)
-            with reading(path):
-                pass
-    destinations.check(paths)
+    destinations = Destinations.plan(output, formats, paths[:1] if separate else paths)
+    stimuli = Inputs.open(paths, separate, chosen, words, language, duration)
+    destinations.check(stimuli.files)
 
-    model = load(weights, device=device, backend=backend, precision=precision)
+    models = {"text": text_model, "audio": audio_model, "video": video_model, "speech": speech_model}
+    if stimuli.modalities:  # a gated backbone shows before the weights are downloaded
+        open_catalogue(weights, models).check(stimuli.modalities, stimuli.needs_recognition)
+    model = load(
+        weights,
+        device=device,
+        backend=backend,
+        precision=precision,
+        cache_dir=cache_dir,
+        cache=not no_cache,
+        **{f"{role}_model": name for role, name in models.items()},
+    )
     destinations.check_fit(model.config.outputs)
     subject_row = model._subject_row(subject)
+    if stimuli.modalities:
+        model._extractor_for(stimuli.modalities)
 
-    results = []
-    for index, stimulus in enumerate(stimuli):
-        try:
-            prediction = run(model, as_features(stimulus), destinations.files[index], subject_row, chosen)
-            result = destinations.write(index, prediction)
-        except TribeError as error:
-            if len(stimuli) == 1:
-                raise
-            if debug:
-                traceback.print_exc()
-            console.error(str(error))
-            result = {"error": str(error)}
-        results.append({"input": ", ".join(map(str, paths)) if separate else str(paths[index]), **result})
-    if as_json:
-        console.print_json({"device": model.device, "results": results})
-    if failed := sum("error" in result for result in results):
-        console.error(f"{failed} of {len(results)} inputs failed")
-        raise typer.Exit(1)
+    def predict_one(index: int, given: "Features | RawStimulus") -> dict[str, Any]:
+        files = destinations.files[index]
+        if isinstance(given, Features):
+            return destinations.write(index, run(model, given, files, subject_row, chosen))
+        check_sizes(files, row_count(given.duration, model.config), model.config.outputs)
+        features = model._extract(given, stage)
+        if features.words and features.extractors:
+            advice = "; `tribe extract` saves them for correcting" * given.needs_recognition
+            console.say(f"Took {len(features.words)} words from {features.extractors['words']}{advice}")
+        return destinations.write(index, run(model, features, files, subject_row))
+
+    stimuli.each(predict_one, device=model.device, as_json=as_json, debug=debug)
 
 
 def run(

@@ -8,7 +8,8 @@ import typer
 from typer import Argument, Option
 
 from tribe.cli import console, flags
-from tribe.errors import TribeError
+from tribe.errors import TribeError, weights_errors
+from tribe.options import parse_modalities
 
 if TYPE_CHECKING:
     from tribe_weights import Checkpoint
@@ -32,10 +33,31 @@ def _weights(context: typer.Context) -> None:
 
 @app.command()
 def pull(
-    name: Name = None, weights: flags.Weights = None, as_json: flags.Json = False, debug: flags.Debug = False
+    name: Name = None,
+    weights: flags.Weights = None,
+    extractors: Annotated[
+        bool, Option("--extractors", help="Download the backbones and Whisper too: about 14 GB.")
+    ] = False,
+    modalities: flags.Modalities = None,
+    text_model: flags.TextModel = None,
+    audio_model: flags.AudioModel = None,
+    video_model: flags.VideoModel = None,
+    speech_model: flags.SpeechModel = None,
+    as_json: flags.Json = False,
+    debug: flags.Debug = False,
 ) -> None:
     """Download a checkpoint for offline use, or update the cached one."""
-    from tribe.model import open_checkpoint
+    from tribe.model import open_catalogue, open_checkpoint
+
+    models = {"text": text_model, "audio": audio_model, "video": video_model, "speech": speech_model}
+    chosen = parse_modalities(",".join(modalities) if modalities else None)
+    if not extractors and (chosen or any(models.values())):
+        raise TribeError("modalities and models choose among the backbones; add --extractors")
+    backbones = []
+    if extractors:  # all are found first, so that a gated one shows before any long download
+        catalogue = open_catalogue(_either(name, weights), models)
+        roles = [role for role in catalogue.names if not chosen or role.replace("speech", "text") in chosen]
+        backbones = [catalogue.find(role, refresh=True) for role in roles]
 
     checkpoint = open_checkpoint(_either(name, weights), refresh=True)
     origin = checkpoint.origin
@@ -43,8 +65,12 @@ def pull(
         console.say(f"{origin.name} at revision {origin.revision} is in {checkpoint.files[0].parent}")
     else:
         console.say(f"{origin.name} is not on the hub and is ready as it is; there is nothing to download")
+    for backbone in backbones:
+        with weights_errors():
+            console.say(f"The {backbone.role} model {backbone} is in {backbone.fetch()}")
     if as_json:
-        console.print_json(_describe(checkpoint))
+        pulled = {backbone.role: str(backbone) for backbone in backbones}
+        console.print_json(_describe(checkpoint) | ({"extractors": pulled} if extractors else {}))
 
 
 @app.command()
@@ -87,7 +113,7 @@ def convert(
     debug: flags.Debug = False,
 ) -> None:
     """Write a checkpoint as one safetensors file that carries its own config."""
-    from tribe.model import open_checkpoint, weights_errors
+    from tribe.model import open_checkpoint
     from tribe.staging import as_path, check_room, check_writable, write_together
     from tribe_weights import save
 

@@ -20,13 +20,13 @@ def write(prediction: Prediction, path: Path) -> None:
 
 
 def check_replaceable(path: Path) -> None:
-    if path.exists() and not _is_ours(path):
+    if path.exists() and not is_ours(path):
         raise TribeError(
             f"{path} is not a sidecar of ours, and would be replaced by one; name the output differently"
         )
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             content = json.loads(file.read(2**20))
@@ -58,6 +58,7 @@ def _describe(prediction: Prediction) -> dict[str, Any]:
         "Subject": made.subject,
         "Modalities": made.modalities,
         "Stimulus": {"Name": made.stimulus, "SHA256": made.stimulus_sha256},
+        "Extractors": made.extractors,
         "Computation": {"Software": made.software, "Backend": made.backend, "Precision": made.precision},
         "Projection": {
             "Method": "registration fusion (RF-ANTs) from fsaverage5; nearest surface sample, no smoothing",

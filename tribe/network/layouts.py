@@ -32,12 +32,12 @@ def _readings(array: Array, size: FeatureSize, average_groups: bool) -> dict[str
     readings = {}
     if array.ndim == 3:
         for layout, view in ((_STANDARD, array), ("(steps, groups, width)", array.transpose(1, 2, 0))):
-            if _fits(view.shape[0], view.shape[1], size):
+            if fits(view.shape[0], view.shape[1], size):
                 readings[layout] = view
     elif array.ndim == 2:
         for layout, view in (("(groups x width, steps)", array), ("(steps, groups x width)", array.T)):
             width = size.width or size.channels
-            if len(view) % width == 0 and _fits(len(view) // width, width, size):
+            if len(view) % width == 0 and fits(len(view) // width, width, size):
                 readings[layout] = view.reshape(-1, width, view.shape[1])
     elif array.ndim == 1:  # a raw file, in which time varies fastest
         if average_groups and size.groups is None:
@@ -50,7 +50,7 @@ def _readings(array: Array, size: FeatureSize, average_groups: bool) -> dict[str
     return readings
 
 
-def _fits(groups: int, width: int, size: FeatureSize) -> bool:
+def fits(groups: int, width: int, size: FeatureSize) -> bool:
     if size.width is None:
         # Only the product is known. Without the order, (1024 steps, 2, 1024) would pass as 1024 groups of 2.
         return groups * width == size.channels and groups <= width

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +13,7 @@ from tribe.arrays import Array
 from tribe.errors import TribeError, warn
 from tribe.network.graphs import Graphs
 from tribe.network.plain import PlainNetwork
-from tribe.network.runtime import DTYPES, Runtime
+from tribe.network.runtime import DTYPES, Runtime, isolated
 from tribe.network.windows import Windows
 from tribe.prediction import Progress
 from tribe_weights import Checkpoint
@@ -26,15 +25,6 @@ class Network(Protocol):
     def use_subject(self, row: int) -> None: ...
 
     def __call__(self, features: Tensor, present: Tensor) -> Tensor: ...
-
-
-@contextmanager
-def _isolated(device: torch.device) -> Iterator[None]:
-    """Undo the caller's modes: autocast changes the precision, and inference tensors cannot be reused."""
-    # Triton launches on the current device, whichever one the tensors are on.
-    current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
-    with current, torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
-        yield
 
 
 class Runner:
@@ -51,7 +41,7 @@ class Runner:
         config, device = self._checkpoint.config, self._runtime.device
         rows = np.empty((windows.n_rows, config.outputs), np.float32)
         done, max_batch = 0, MAX_BATCH[device.type]
-        with _isolated(device):
+        with isolated(device):
             while done < len(windows):
                 count = min(max_batch, len(windows) - done)
                 kept = rows[done * config.window_rows : (done + count) * config.window_rows]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -48,6 +50,15 @@ class Runtime:
     def architecture(self) -> int:
         """Compute capability as one number, or 0 off CUDA."""
         return _architecture(self.device)
+
+
+@contextmanager
+def isolated(device: torch.device) -> Iterator[None]:
+    """Undo the caller's modes: autocast changes the precision, and inference tensors cannot be reused."""
+    # Triton launches on the current device, whichever one the tensors are on.
+    current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    with current, torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
 
 
 def _architecture(device: torch.device) -> int:

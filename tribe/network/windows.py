@@ -60,8 +60,7 @@ class Windows:
 
     @property
     def n_rows(self) -> int:
-        """Row k exists if k·TR is before the end."""
-        return max(1, math.ceil(self.duration / self.config.repetition_time - 1e-9))
+        return row_count(self.duration, self.config)
 
     def __len__(self) -> int:
         return math.ceil(self.n_rows / self.config.window_rows)
@@ -79,6 +78,11 @@ class Windows:
             channel += size.channels
         # Present means present anywhere in the input, also in a window that holds none of it.
         return features, np.tile([name in self.arrays for name in self.config.features], (count, 1))
+
+
+def row_count(duration: float, config: Config) -> int:
+    """Row k exists if k·TR is before the end."""
+    return max(1, math.ceil(duration / config.repetition_time - 1e-9))
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -3,15 +3,48 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from tribe.errors import TribeError
 from tribe.features import Features
 from tribe.staging import as_path
+from tribe.stimuli import kinds
 from tribe.stimuli.feature_files import from_mapping, read_feature_file
 
+if TYPE_CHECKING:
+    from tribe.stimuli.raw import RawStimulus
+
+Words = str | os.PathLike[str] | Iterable[Any]  # a transcript's path, or (text, start, duration) triples
 Stimulus = str | os.PathLike[str] | Features | Mapping[str, Any]
+
+
+def opened(
+    stimulus: Stimulus,
+    modalities: list[str] | None = None,
+    *,
+    words: Words | None = None,
+    language: str | None = None,
+    duration: float | None = None,
+) -> Features | RawStimulus:
+    """Features as they are, or a stimulus that is ready for the extractors. No model is needed for this."""
+    if isinstance(stimulus, str | os.PathLike) and kinds.is_raw(as_path(stimulus)):
+        from tribe.stimuli.raw import open_stimulus
+
+        return open_stimulus(as_path(stimulus), modalities, words, language, duration)
+    features = as_features(stimulus)
+    for name, value in {"words": words, "language": language, "duration": duration}.items():
+        if value is not None:
+            where = f"{features.source}: " if features.source else ""
+            raise TribeError(f"{where}these are features already, so --{name} has no effect; leave it out")
+    return features
+
+
+def needing_extraction(given: Features | RawStimulus) -> RawStimulus:
+    if isinstance(given, Features):
+        where = f"{given.source}: " if given.source else ""
+        raise TribeError(f"{where}these are features already; predict from them as they are")
+    return given
 
 
 def as_features(stimulus: Stimulus) -> Features:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -22,6 +21,7 @@ from tribe.arrays import (
 from tribe.errors import TribeError, warn
 from tribe.features import FORMAT, FORMAT_VERSION, Features, Source, check_shape
 from tribe.staging import as_path
+from tribe.stimuli import kinds
 from tribe.stimuli.modality_files import read_modality_file
 from tribe_weights.config import MODALITIES
 
@@ -40,12 +40,12 @@ def read_feature_file(path: Path) -> Features:
             raise TribeError(f"this is a .npy file with one array; {_ONE_MODALITY}")
         elif starts_with(file, b"{", offset=8):
             values, record = _read_safetensors(path)
-        elif path.suffix.lower() in (".npz", ".safetensors"):
+        elif path.suffix.lower() in kinds.FEATURES:
             raise TribeError(DAMAGED)
         else:
-            raise TribeError("not a feature file; give text, audio or video features as .npz or .safetensors")
-        made_up = bool(decode_record(record, FORMAT, FORMAT_VERSION).get("made_up"))
-        return Features(**values, made_up=made_up, source=_source([path]))
+            suffixes = ", ".join(kinds.RAW + kinds.FEATURES)
+            raise TribeError(f"not a feature file, nor a stimulus by its suffix; give one of {suffixes}")
+        return Features(**values, **_recorded(record), source=Source.of([path]))
 
 
 def from_mapping(given: Mapping[str, Any]) -> Features:
@@ -55,10 +55,18 @@ def from_mapping(given: Mapping[str, Any]) -> Features:
         if isinstance(values.get(key), str | os.PathLike):
             paths.append(as_path(values[key]))
             values[key] = read_modality_file(paths[-1], key)
-    made_up = RECORD_KEY in given and decode_record(str(given[RECORD_KEY]), FORMAT, FORMAT_VERSION).get(
-        "made_up"
-    )
-    return Features(**values, made_up=bool(made_up), source=_source(paths) if paths else None)
+    recorded = _recorded(str(given[RECORD_KEY]) if RECORD_KEY in given else None)
+    return Features(**values, **recorded, source=Source.of(paths) if paths else None)
+
+
+def _recorded(text: str | None) -> dict[str, Any]:
+    record = decode_record(text, FORMAT, FORMAT_VERSION)
+    extractors = record.get("extractors")
+    return {
+        "made_up": bool(record.get("made_up")),
+        "words": record.get("words"),
+        "extractors": extractors if isinstance(extractors, dict) else None,
+    }
 
 
 def _known_keys(names: Iterable[str], prefix: str) -> dict[str, str]:
@@ -111,12 +119,3 @@ def _read_safetensors(path: Path) -> tuple[dict[str, Any], str | None]:
             )
     except SafetensorError as error:
         raise TribeError(DAMAGED) from error
-
-
-def _source(paths: list[Path]) -> Source:
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            while chunk := file.read(2**20):
-                digest.update(chunk)
-    return Source(tuple(paths), digest.hexdigest())

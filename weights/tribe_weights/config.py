@@ -246,7 +246,7 @@ def _read_subjects(layers: Settings, data: Settings, rows: int) -> tuple[int | N
     return average_row, {names.get(row, str(row)): row for row in range(n_subjects)}
 
 
-def _modalities(data: Settings) -> list[str]:
+def used_modalities(data: Settings) -> list[str]:
     names = data.get("features_to_use")
     if not isinstance(names, list) or not names:
         raise data.invalid("features_to_use", "a list of modalities")
@@ -260,7 +260,7 @@ def _features_from_tensors(
 ) -> dict[str, FeatureSize | None]:
     masked = data.get("features_to_mask")
     features: dict[str, FeatureSize | None] = {}
-    for name in _modalities(data):
+    for name in used_modalities(data):
         first = projector.layer_names(f"projectors.{name}")[0][0] + ".weight"
         if first not in shapes and isinstance(masked, list) and name in masked:
             features[name] = None
@@ -278,7 +278,7 @@ def _features_from_build_args(
     for key in ("n_outputs", "n_output_timesteps"):
         if not is_count(build_args.get(key)):
             raise WeightsError(f"the build arguments' {key} must be a whole number above zero")
-    names, dims = _modalities(data), build_args["feature_dims"]
+    names, dims = used_modalities(data), build_args["feature_dims"]
     if set(dims) != set(names):
         raise data.invalid("features_to_use", f"{list(dims)}, as in the build arguments")
 

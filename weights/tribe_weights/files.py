@@ -63,6 +63,19 @@ def read_tensors(path: Path) -> TensorFile:
     return TensorFile(tensors, file.build_args, file.metadata)
 
 
+def read_metadata(path: Path) -> dict[str, str]:
+    """A safetensors file's metadata, without torch. Other files have none."""
+    from safetensors import SafetensorError, safe_open
+
+    if _read_start(path, 64)[8:9] != b"{":
+        return {}
+    try:
+        with safe_open(path, framework="numpy") as file:
+            return file.metadata() or {}
+    except SafetensorError as error:
+        raise DamagedFileError(f"{path} {_DAMAGED}") from error
+
+
 def _read_start(path: Path, size: int) -> bytes:
     try:
         with path.open("rb") as file:

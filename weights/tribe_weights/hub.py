@@ -23,13 +23,35 @@ def cached(name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     repository, _, revision = name.partition("@")
-    with _explained(name):
+    with explained(name):
         config, *found = (
             try_to_load_from_cache(repository, file, revision=revision or None)
             for file in (CONFIG_NAME, *WEIGHTS_NAMES)
         )
     # The cache also remembers that a file does not exist; None means that nobody has asked for it yet.
     return next((Path(path) for path in found if isinstance(path, str) and config is not None), None)
+
+
+def cached_file(name: str, file: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, _, revision = name.partition("@")
+    with explained(name):
+        found = try_to_load_from_cache(repository, file, revision=revision or None)
+    return Path(found) if isinstance(found, str) else None
+
+
+def fetch_config(name: str) -> Path:
+    """The cached weights, else config.yaml alone, else weights that carry their own config."""
+    from huggingface_hub import errors, hf_hub_download
+
+    if found := cached(name) or cached_file(name, CONFIG_NAME):
+        return found
+    repository, _, revision = name.partition("@")
+    current_commit(name)  # fails at once where a download would retry
+    with explained(name), suppress(errors.RemoteEntryNotFoundError):
+        return Path(hf_hub_download(repository, CONFIG_NAME, revision=revision or None))
+    return fetch(name)
 
 
 def fetch(name: str, *, refresh: bool = False, force: bool = False) -> Path:
@@ -45,7 +67,7 @@ def fetch(name: str, *, refresh: bool = False, force: bool = False) -> Path:
         return weights
     repository, _, revision = name.partition("@")
     commit = current_commit(name)
-    with _explained(name):
+    with explained(name):
         weights = _download(repository, commit, force)
         # Asking by name moves the cache's pointer to this commit. It comes last, so that
         # a failed download leaves the earlier commit in use.
@@ -53,14 +75,14 @@ def fetch(name: str, *, refresh: bool = False, force: bool = False) -> Path:
     return weights
 
 
-def current_commit(name: str) -> str:
+def current_commit(name: str, file: str = CONFIG_NAME) -> str:
     """Ask the hub. Unlike a download, this neither retries for long nor falls back to the cache."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
     repository, _, revision = name.partition("@")
-    with _explained(name):
+    with explained(name):
         try:
-            url = hf_hub_url(repository, CONFIG_NAME, revision=revision or None)
+            url = hf_hub_url(repository, file, revision=revision or None)
             commit = get_hf_file_metadata(url, timeout=10).commit_hash
         except errors.RemoteEntryNotFoundError as error:  # a converted file needs no config
             commit = error.response.headers.get("X-Repo-Commit")
@@ -70,7 +92,7 @@ def current_commit(name: str) -> str:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def explained(name: str) -> Iterator[None]:
     try:
         yield
     except HubError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from tribe_weights import hub
@@ -13,10 +14,12 @@ from tribe_weights.files import (
     WEIGHTS_NAMES,
     build_args_names,
     read_json,
+    read_metadata,
     read_tensors,
     read_text,
 )
 from tribe_weights.native import read_embedded
+from tribe_weights.recipes import PUBLISHED_RECIPES, Recipe, read_recipes
 
 PUBLISHED = "facebook/tribev2"
 UNTRAINED = "untrained"
@@ -33,20 +36,29 @@ def load(weights: str | os.PathLike[str] = PUBLISHED, *, refresh: bool = False) 
         from tribe_weights.untrained import untrained
 
         return untrained()
-    if not os.fspath(weights):
-        raise WeightsError("the name of the weights is empty; give a folder, a file or a hub id")
     if isinstance(weights, str) and is_on_hub(weights):
         return _open_from_hub(weights, refresh)
-    path = Path(weights)
-    try:
-        path = path.expanduser()
-        if not path.exists():
-            raise WeightsError(f"{path}: no such file or folder, and not a hub id such as {PUBLISHED}")
-        file = _weights_in(path) if path.is_dir() else path
-    except (OSError, RuntimeError) as error:
-        raise WeightsError(f"{path} cannot be read: {first_line(error)}") from error
-    named = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name)
+    file = _local_file(weights, _weights_in)
+    named = Path(os.path.abspath(Path(weights).expanduser()))  # noqa: PTH100 (a link keeps its name)
     return _open(file, Origin(named.parent.name if named.name in WEIGHTS_NAMES else named.name))
+
+
+def load_recipes(weights: str | os.PathLike[str] = PUBLISHED) -> dict[str, Recipe]:
+    """How the checkpoint's features are made. Its config is enough, and is all that the hub is asked for."""
+    if weights == UNTRAINED:
+        return dict(PUBLISHED_RECIPES)
+    on_hub = isinstance(weights, str) and is_on_hub(weights)
+    path = hub.fetch_config(str(weights)) if on_hub else _local_file(weights, _weights_or_config_in)
+    if path.suffix in (".yaml", ".yml"):
+        text, untrained = read_text(path), False
+    elif embedded := read_embedded(read_metadata(path), path):
+        text, untrained = embedded.config_text, embedded.origin.untrained
+    else:
+        text, untrained = read_text(_config_beside(path)), False
+    try:
+        return read_recipes(text, untrained)
+    except WeightsError as error:
+        raise WeightsError(f"{weights}: {error}") from error
 
 
 def is_on_hub(name: str) -> bool:
@@ -68,6 +80,35 @@ def _open_from_hub(name: str, refresh: bool) -> Checkpoint:
                 f"{name}: the cached copy is damaged; run `tribe weights pull {name}`"
             ) from error
     return open_file(hub.fetch(name, refresh=True, force=True))
+
+
+def _local_file(weights: str | os.PathLike[str], choose: Callable[[Path], Path]) -> Path:
+    """The file that is named, or the one chosen from the folder that is."""
+    if not os.fspath(weights):
+        raise WeightsError("the name of the weights is empty; give a folder, a file or a hub id")
+    path = Path(weights)
+    try:
+        path = path.expanduser()
+        if not path.exists():
+            raise WeightsError(f"{path}: no such file or folder, and not a hub id such as {PUBLISHED}")
+        return choose(path) if path.is_dir() else path
+    except (OSError, RuntimeError) as error:
+        raise WeightsError(f"{path} cannot be read: {first_line(error)}") from error
+
+
+def _weights_or_config_in(folder: Path) -> Path:
+    try:
+        return _weights_in(folder)
+    except WeightsError:
+        if (folder / CONFIG_NAME).exists():
+            return folder / CONFIG_NAME
+        raise
+
+
+def _config_beside(path: Path) -> Path:
+    if not path.with_name(CONFIG_NAME).exists():
+        raise WeightsError(f"{path} has no {CONFIG_NAME} beside it; copy the one that came with it")
+    return path.with_name(CONFIG_NAME)
 
 
 def _weights_in(folder: Path) -> Path:
@@ -94,9 +135,7 @@ def _open(path: Path, origin: Origin) -> Checkpoint:
             Origin(origin.name, origin.revision, licence, untrained) if origin.revision else embedded.origin
         )
     else:
-        files.append(path.with_name(CONFIG_NAME))
-        if not files[-1].exists():
-            raise WeightsError(f"{path} has no {CONFIG_NAME} beside it; copy the one that came with it")
+        files.append(_config_beside(path))
         config_text, build_args = read_text(files[-1]), file.build_args
         beside = [
             path.with_name(name) for name in build_args_names(path.name) if path.with_name(name).exists()

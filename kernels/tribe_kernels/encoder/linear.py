@@ -168,6 +168,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, *, tiles: Tiles) -> Tensor:
     return _launch(x, weight, torch.float32, tiles, bias=bias)
 
 
+def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor, *, tiles: Tiles) -> Tensor:
+    """GELU(x·weightᵀ + bias), in the weight's type."""
+    return _launch(x, weight, weight.dtype, tiles, bias=bias, activate=True)
+
+
 def norm_linear_gelu(x: Stream, gain: float, weight: Tensor, bias: Tensor, *, tiles: Tiles) -> Tensor:
     """GELU(ScaleNorm(x)·weightᵀ + bias), in the weight's type."""
     return _launch(

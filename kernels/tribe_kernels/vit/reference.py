@@ -1,0 +1,20 @@
+"""The ops in plain PyTorch: the kernels' oracle, and what runs where Triton does not."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def add_layer_norm(stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, eps: float) -> Tensor:
+    stream += update
+    return F.layer_norm(stream, gain.shape, gain, bias, eps).to(update.dtype)
+
+
+def rotate_queries_and_keys(qkv: Tensor, cos: Tensor, sin: Tensor) -> None:
+    x = qkv[:, :2]
+    turned = torch.stack([-x[..., 1::2], x[..., 0::2]], dim=-1).flatten(-2)
+    x.copy_(x * cos[:, None, None] + turned * sin[:, None, None])
+
+
+def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.gelu(F.linear(x, weight, bias))

@@ -1,0 +1,105 @@
+"""A stimulus -> Features, through the backbones and the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from tribe.errors import TribeError, warn, weights_errors
+from tribe.features import Features
+from tribe.network.runtime import Runtime
+from tribe.prediction import Progress
+from tribe.stimuli.cache import Cache
+from tribe.stimuli.catalogue import Catalogue
+from tribe.stimuli.extractors.audio import AudioJob
+from tribe.stimuli.extractors.jobs import Job, announce_wait
+from tribe.stimuli.extractors.residents import Residents
+from tribe.stimuli.extractors.speech import SpeechJob
+from tribe.stimuli.extractors.text import TextJob
+from tribe.stimuli.extractors.video import VideoJob
+from tribe.stimuli.raw import RawStimulus
+from tribe.words import Word
+from tribe_weights.config import MODALITIES
+
+# Called with each stage's name: speech, text, audio, video. What it yields hears of that stage's progress.
+Stages = Callable[[str], AbstractContextManager[Progress]]
+
+
+class Extractor:
+    """Not for several threads at once."""
+
+    def __init__(self, catalogue: Catalogue, runtime: Runtime, cache: Cache) -> None:
+        self.catalogue = catalogue
+        self._residents, self._cache = Residents(runtime), cache
+
+    def extract(self, stimulus: RawStimulus, stages: Stages) -> Features:
+        """The shorter stages come first, so that their errors do not wait for the video."""
+        modalities = self._readable(stimulus)
+        self.catalogue.check(modalities, stimulus.needs_recognition)
+        words, words_from, language = stimulus.words, stimulus.words_from, stimulus.language
+        with weights_errors():
+            jobs: dict[str, Any] = {name: self._job(name, stimulus, words) for name in modalities}
+            if "text" in jobs and words is None:
+                whisper = self.catalogue.find("speech")
+                speech = SpeechJob(stimulus, whisper, self._residents, self._cache)
+                self._announce({**jobs, "text": speech}, stimulus)
+                with stages("speech") as progress:
+                    words, language = speech.run(progress)
+                words_from, jobs["text"] = str(whisper), self._job("text", stimulus, words)
+                self._announce({"text": jobs["text"]}, stimulus)
+            else:
+                self._announce(jobs, stimulus)
+        if "text" in jobs:
+            _tell_about_words(stimulus, words, language, is_all=len(jobs) == 1)
+
+        arrays, extractors = {}, {"words": words_from} if words and words_from else {}
+        for name, job in jobs.items():
+            if job:
+                with stages(name) as progress:
+                    arrays[name] = job.run(progress)
+                extractors[name] = f"{self.catalogue.find(name)} in {self._residents.runtime.precision}"
+        return Features(
+            **arrays,
+            duration=stimulus.duration,
+            words=words if "text" in arrays else None,
+            extractors=extractors,
+            source=stimulus.source,
+        )
+
+    def _readable(self, stimulus: RawStimulus) -> list[str]:
+        read = [name for name in MODALITIES if name in self.catalogue.recipes]
+        unread = " and ".join(name for name in stimulus.modalities if name not in read)
+        if not (kept := [name for name in read if name in stimulus.modalities]):
+            raise TribeError(
+                f"{stimulus.path}: these weights read {' and '.join(read)}, not {unread}; use other weights"
+            )
+        if unread:
+            warn(f"{stimulus.path}: these weights were trained without {unread}, so it is not used")
+        return kept
+
+    def _job(
+        self, modality: str, stimulus: RawStimulus, words: tuple[Word, ...] | None
+    ) -> TextJob | AudioJob | VideoJob | None:
+        means = self.catalogue.find(modality), self.catalogue.groups(modality), self._residents, self._cache
+        if modality == "text":
+            return TextJob(words, stimulus.duration, *means) if words else None
+        return AudioJob(stimulus, *means) if modality == "audio" else VideoJob(stimulus, *means)
+
+    def _announce(self, jobs: Mapping[str, Job | None], stimulus: RawStimulus) -> None:
+        announce_wait(filter(None, jobs.values()), self._residents.runtime, stimulus.path)
+
+
+def _tell_about_words(
+    stimulus: RawStimulus, words: tuple[Word, ...] | None, language: str | None, is_all: bool
+) -> None:
+    if not words and is_all:
+        raise TribeError(
+            f"{stimulus.path}: no speech was found, so there is no text; choose other modalities"
+        )
+    if not words:
+        warn(f"{stimulus.path}: no speech was found, so there is no text")
+    elif language not in (None, "en"):
+        warn(
+            f"{stimulus.path}: the language is {language}, not English, and the model was trained on English"
+        )

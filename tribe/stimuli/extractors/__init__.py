@@ -1,0 +1,1 @@
+"""One extractor per modality. A job knows the stimulus and the cache; an encoder knows the model."""

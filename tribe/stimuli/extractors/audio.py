@@ -1,0 +1,58 @@
+"""Sound -> audio features."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import cast
+
+import numpy as np
+
+from tribe.arrays import Array
+from tribe.errors import warn
+from tribe.prediction import Progress
+from tribe.stimuli.cache import Cache, Entry
+from tribe.stimuli.chunks import Chunk, chunks_of
+from tribe.stimuli.extractors.conformer import SoundEncoder
+from tribe.stimuli.extractors.jobs import block_operations
+from tribe.stimuli.extractors.residents import Residents, finite
+from tribe.stimuli.media.container import Media
+from tribe.stimuli.media.sound import is_silent, waves
+from tribe.stimuli.raw import RawStimulus
+from tribe_weights.backbones import Backbone
+from tribe_weights.recipes import Groups
+
+_ROWS_A_SECOND, _BLOCK_PARAMETERS = 50, 23
+
+
+class AudioJob:
+    def __init__(
+        self, stimulus: RawStimulus, backbone: Backbone, groups: Groups, residents: Residents, cache: Cache
+    ) -> None:
+        self._media = cast(Media, stimulus.media)
+        self._backbone, self._groups, self._residents = backbone, groups, residents
+        self._shelf = cache.shelf(backbone, residents.runtime.precision, groups, stimulus.content)
+        self._done = {chunk: self._shelf.get(chunk) or {} for chunk in chunks_of(stimulus.duration)}
+        self._left = [chunk for chunk, entry in self._done.items() if not entry]
+
+    @property
+    def operations(self) -> float:
+        sizes = self._backbone.width, self._backbone.depth, _BLOCK_PARAMETERS
+        return sum(block_operations(_ROWS_A_SECOND * chunk.duration, *sizes) for chunk in self._left)
+
+    def run(self, progress: Progress) -> Array:
+        with closing(waves(self._media, self._left)) as decoded:
+            for count, (chunk, wave) in enumerate(zip(self._left, decoded, strict=False), 1):
+                self._done[chunk] = self._encoded(chunk, wave)
+                self._shelf.put(chunk, **self._done[chunk])
+                progress(count, len(self._left))
+        if all(entry["silent"] for entry in self._done.values()):
+            warn(f"{self._media.path}: its sound is silent, so the audio features are those of silence")
+        return np.concatenate([entry["steps"] for entry in self._done.values()], axis=-1)
+
+    def _encoded(self, chunk: Chunk, wave: Array) -> Entry:
+        steps = self._residents.run(
+            self._backbone,
+            SoundEncoder.load,
+            lambda encoder: finite(encoder(wave, chunk.steps, self._groups)),
+        )
+        return {"steps": steps, "silent": np.array(is_silent(wave))}

@@ -1,0 +1,84 @@
+"""Wav2Vec-BERT 2.0: a chunk of sound -> each group of hidden states at 2 Hz."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tribe.arrays import Array
+from tribe.errors import TribeError
+from tribe.network.runtime import Runtime
+from tribe.stimuli.extractors.loading import narrow_products, placed, pretrained, pretrained_model
+from tribe.stimuli.media.resample import RATE
+from tribe_weights.backbones import Backbone
+from tribe_weights.recipes import Groups
+
+_FEWEST_SAMPLES = 560  # two mel frames, the fewest that have a variance
+_QUERY_BLOCK = 512
+
+
+def standardised(wave: Array) -> Array:
+    wave = np.pad(wave, (0, max(0, _FEWEST_SAMPLES - len(wave))))
+    centred = wave - wave.mean(dtype=np.float64)
+    return np.asarray(centred / (wave.std(dtype=np.float64, ddof=1) + 1e-8), np.float32)
+
+
+class SoundEncoder:
+    def __init__(self, model: Any, mel: Any, runtime: Runtime) -> None:
+        """`model` and `mel` are transformers' Wav2Vec2BertModel and its feature extractor."""
+        self._model, self._mel, self._runtime = placed(model, runtime), mel, runtime
+
+    @classmethod
+    def load(cls, backbone: Backbone, runtime: Runtime) -> SoundEncoder:
+        if (kind := backbone.config.get("position_embeddings_type", "relative_key")) != "relative_key":
+            raise TribeError(f"{backbone.name}: {kind} positions are not supported (only relative_key)")
+        model = pretrained_model(backbone, "Wav2Vec2BertModel", needed=("encoder.", "feature_projection."))
+        return cls(model, pretrained(backbone, "SeamlessM4TFeatureExtractor"), runtime)
+
+    def __call__(self, wave: Array, steps: int, groups: Groups) -> Tensor:
+        """(groups, width, steps). A step is one row of the 50 a second, not a mean over them."""
+        mel = self._mel(standardised(wave), sampling_rate=RATE, return_tensors="np")["input_features"]
+        inputs = torch.from_numpy(mel).to(self._runtime.device, torch.float32)
+        stride = np.float32(mel.shape[1]) / np.float32(steps)  # float32, as PyTorch's nearest interpolation
+        rows = np.minimum(np.arange(steps, dtype=np.float32) * stride, mel.shape[1] - 1).astype(np.int64)
+        kept = torch.from_numpy(rows).to(inputs.device)
+        with narrow_products(self._runtime):
+            x = self._model.feature_projection(inputs)[0].float()
+            states = [x[0, kept]]
+            for layer in self._model.encoder.layers:
+                x = x + 0.5 * layer.ffn1(layer.ffn1_layer_norm(x))
+                x = x + self._attend(layer.self_attn, layer.self_attn_layer_norm(x))
+                x = x + _convolve(layer.conv_module, x)
+                x = layer.final_layer_norm(x + 0.5 * layer.ffn2(layer.ffn2_layer_norm(x)))
+                states.append(x[0, kept])
+        return torch.stack([torch.stack([states[state] for state in group]).mean(0).T for group in groups])
+
+    def _attend(self, attention: Any, x: Tensor) -> Tensor:
+        """Distances are clamped to a few dozen, so each query meets those once and looks the rest up."""
+        config = self._model.config
+        q, k, v = (
+            linear(x).unflatten(-1, (config.num_attention_heads, -1)).transpose(1, 2)
+            for linear in (attention.linear_q, attention.linear_k, attention.linear_v)
+        )
+        by_distance = F.linear(q * q.shape[-1] ** -0.5, attention.distance_embedding.weight)
+        before, after = config.left_max_position_embeddings, config.right_max_position_embeddings
+        places, blocks = torch.arange(x.shape[1], device=x.device), []
+        for first in range(0, len(places), _QUERY_BLOCK):
+            block = slice(first, first + _QUERY_BLOCK)
+            distances = (places - places[block, None]).clamp(-before, after) + before
+            bias = by_distance[:, :, block].gather(3, distances.expand(*q.shape[:2], -1, -1))
+            blocks.append(F.scaled_dot_product_attention(q[:, :, block], k, v, bias))
+        out: Tensor = attention.linear_out(torch.cat(blocks, dim=2).transpose(1, 2).flatten(2))
+        return out
+
+
+def _convolve(module: Any, x: Tensor) -> Tensor:
+    """The pointwise convolutions as products, because cuDNN would round fp32 to TF32."""
+    x = F.glu(F.linear(module.layer_norm(x), module.pointwise_conv1.weight[..., 0]))
+    causal = F.pad(x.mT, (module.depthwise_conv.kernel_size[0] - 1, 0))
+    x = module.depthwise_layer_norm(module.depthwise_conv(causal).mT)
+    return F.linear(module.activation(x), module.pointwise_conv2.weight[..., 0])

@@ -1,0 +1,68 @@
+"""The backbones that are on the device. Each loads once, on first use."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from tribe.arrays import Array
+from tribe.errors import TribeError, warn
+from tribe.network.runtime import Runtime, isolated
+from tribe_weights.backbones import Backbone
+
+Encoder = TypeVar("Encoder")
+Result = TypeVar("Result")
+
+
+class NotFiniteError(Exception):
+    """An encoder overflowed."""
+
+
+def finite(values: Tensor) -> Array:
+    on_host = values.float().cpu()
+    if not on_host.isfinite().all():
+        raise NotFiniteError
+    return on_host.numpy()
+
+
+class Residents:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._loaded: dict[Backbone, Any] = {}
+        self._widened: set[Backbone] = set()
+
+    def run(
+        self,
+        backbone: Backbone,
+        build: Callable[[Backbone, Runtime], Encoder],
+        work: Callable[[Encoder], Result],
+    ) -> Result:
+        """After an overflow the backbone stays in fp32. If memory runs out, the others make room."""
+        while True:
+            runtime = replace(self.runtime, precision="fp32") if backbone in self._widened else self.runtime
+            try:
+                with isolated(runtime.device):
+                    if backbone not in self._loaded:
+                        self._loaded[backbone] = build(backbone, runtime)
+                    return work(self._loaded[backbone])
+            except NotFiniteError:
+                if runtime.precision == "fp32":
+                    raise TribeError(
+                        f"{backbone.name} gives NaN or infinity even in fp32; get a new copy of it"
+                    ) from None
+                warn(f"{backbone.name} overflowed in {runtime.precision}, so it runs again in fp32")
+                self._widened.add(backbone)
+                del self._loaded[backbone]
+            except torch.OutOfMemoryError as error:
+                if not self._loaded.keys() - {backbone}:
+                    raise TribeError(
+                        f"{runtime.device} has too little memory for {backbone.name} in {runtime.precision}; "
+                        "free some, or use the cpu device"
+                    ) from error
+                self._loaded = {key: encoder for key, encoder in self._loaded.items() if key == backbone}
+            gc.collect()  # hooks and tracebacks hold the old weights in cycles

@@ -1,0 +1,138 @@
+"""Whisper: up to 30 s of speech -> its language, or its words with their times."""
+
+from __future__ import annotations
+
+import zlib
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tribe.arrays import Array
+from tribe.errors import TribeError
+from tribe.network.runtime import Runtime
+from tribe.stimuli.extractors.alignment import FRAME, timed_words
+from tribe.stimuli.extractors.loading import narrow_products, placed, pretrained, pretrained_model
+from tribe.stimuli.extractors.residents import finite
+from tribe.stimuli.media.resample import RATE
+from tribe.words import Word
+from tribe_weights.backbones import Backbone
+
+# Whisper's authors' limits for a passage that is not speech, and for a decoder caught in a loop.
+_NO_SPEECH, _UNSURE, _REPETITIVE = 0.6, -1.0, 2.4
+_WITHOUT_SPACES = ("zh", "ja", "th", "lo", "my", "yue")
+
+
+class Recogniser:
+    def __init__(self, backbone: Backbone, runtime: Runtime) -> None:
+        self._name, self._runtime = backbone.name, runtime
+        self._tokenizer = pretrained(backbone, "AutoTokenizer")
+        self._mel = pretrained(backbone, "WhisperFeatureExtractor")
+        self._model = placed(pretrained_model(backbone, "WhisperForConditionalGeneration"), runtime)
+        self._settings = settings = self._model.generation_config
+        self._languages: dict[str, int] = {
+            name[2:-2]: token for name, token in getattr(settings, "lang_to_id", {}).items()
+        }
+        self._end = self._tokenizer.convert_tokens_to_ids("<|endoftext|>")  # text tokens come before it
+        if not getattr(settings, "alignment_heads", None):
+            raise TribeError(
+                f"{backbone.name} names no alignment_heads, so it cannot time words; use another"
+            )
+
+    def language(self, waves: list[Array]) -> str:
+        if not self._languages:
+            return "en"
+        with narrow_products(self._runtime):
+            start = [self._settings.decoder_start_token_id]
+            scores = [self._decode(start, self._heard(wave))[0][-1] for wave in waves]
+        chances = finite(torch.stack(scores)[:, list(self._languages.values())].softmax(-1))
+        return list(self._languages)[int((chances.T @ [len(wave) for wave in waves]).argmax())]
+
+    def words(self, wave: Array, voiced: NDArray[np.bool_], language: str) -> list[Word] | None:
+        """Words are placed on the voiced frames. None means that the decoder lost its way."""
+        with narrow_products(self._runtime):
+            heard, prompt = self._heard(wave), self._prompt(language)
+            if not (tokens := self._transcribe(prompt, heard)):
+                return None if tokens is None else []
+            attention = self._attention(prompt + tokens, heard, len(wave) // FRAME)[:, len(prompt) - 1 :]
+        return timed_words(self._pieces(tokens, language), finite(attention), wave, voiced)
+
+    def _prompt(self, language: str) -> list[int]:
+        settings, asked = self._settings, []
+        if language in self._languages:
+            asked = [self._languages[language], settings.task_to_id["transcribe"]]
+        elif language != "en":
+            raise TribeError(f"{self._name} does not know the language {language}; use another speech model")
+        return [settings.decoder_start_token_id, *asked, settings.no_timestamps_token_id]
+
+    def _heard(self, wave: Array) -> Tensor:
+        mel = self._mel(wave, sampling_rate=RATE, return_tensors="pt")["input_features"]
+        heard: Tensor = self._model.model.encoder(mel.to(self._runtime.device)).last_hidden_state
+        return heard
+
+    def _decode(self, tokens: list[int], heard: Tensor, past: Any = None) -> tuple[Tensor, Any]:
+        decoder = self._model.model.decoder
+        embedded = decoder.embed_tokens(torch.tensor([tokens], device=heard.device)).float()
+        # By position, since transformers has renamed the cache in arguments and results.
+        states, past = decoder(None, None, heard, past, inputs_embeds=embedded, use_cache=True)[:2]
+        return self._model.proj_out(states[0]).float(), past
+
+    def _transcribe(self, prompt: list[int], heard: Tensor) -> list[int] | None:
+        """Greedily, so that a run repeats."""
+        scores, past = self._decode(prompt, heard)
+        no_speech = finite(scores[0].softmax(-1))[self._settings.no_timestamps_token_id - 1]
+        banned = torch.zeros(self._end + 1, device=heard.device)
+        banned[[token for token in self._settings.suppress_tokens or [] if token < self._end]] = -torch.inf
+        tokens, certainty = [], 0.0
+        for _ in range(self._model.config.max_target_positions - len(prompt)):
+            best = (scores[-1, : self._end + 1] + banned).log_softmax(-1).max(-1)
+            certainty += float(finite(best.values))
+            if (token := int(best.indices)) == self._end:
+                break
+            tokens.append(token)
+            scores, past = self._decode([token], heard, past)
+        if no_speech > _NO_SPEECH and certainty / (len(tokens) + 1) < _UNSURE:
+            return []
+        text = self._text(tokens).encode()
+        return tokens if token == self._end and len(text) <= _REPETITIVE * len(zlib.compress(text)) else None
+
+    def _attention(self, tokens: list[int], heard: Tensor, n_frames: int) -> Tensor:
+        """(heads, tokens, frames) of the heads that follow the speech."""
+        layers, seen = self._model.model.decoder.layers, {}
+
+        def keep(key: tuple[int, str], module: Any, inputs: Any, output: Tensor) -> None:
+            seen[key] = output[0].unflatten(-1, (self._model.config.decoder_attention_heads, -1))
+
+        with ExitStack() as hooks:
+            for layer in {layer for layer, _ in self._settings.alignment_heads}:
+                for name in ("q_proj", "k_proj"):
+                    product = getattr(layers[layer].encoder_attn, name)
+                    hooks.enter_context(product.register_forward_hook(partial(keep, (layer, name))))
+            self._decode(tokens, heard)
+        q, k = (
+            torch.stack([seen[layer, name][:, head] for layer, head in self._settings.alignment_heads])
+            for name in ("q_proj", "k_proj")
+        )
+        return torch.softmax((q * q.shape[-1] ** -0.5) @ k[:, :n_frames].mT, -1, torch.float32)
+
+    def _pieces(self, tokens: list[int], language: str) -> list[list[str]]:
+        """Each word as its tokens' text. A character of several tokens is the text of its last one."""
+        words: list[list[str]] = []
+        pending: list[int] = []
+        for index, token in enumerate(tokens):
+            pending.append(token)
+            text = self._text(pending)
+            if text.endswith("\N{REPLACEMENT CHARACTER}") and index + 1 < len(tokens):
+                continue
+            if not words or text[:1].isspace() or (language in _WITHOUT_SPACES and text[:1].isalnum()):
+                words.append([])
+            words[-1] += [""] * (len(pending) - 1) + [text]
+            pending = []
+        return words
+
+    def _text(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))

@@ -1,0 +1,26 @@
+"""What a file's suffix says about it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+VIDEO = (".mp4", ".mov", ".mkv", ".webm", ".avi", ".m4v")
+SOUND = (".wav", ".flac", ".mp3", ".ogg", ".m4a", ".opus")
+IMAGE = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
+TIMED_WORDS = (".tsv", ".csv", ".json", ".srt", ".vtt")  # in order of preference beside a media file
+PLAIN_TEXT = (".txt",)
+FEATURES = (".npz", ".safetensors")
+RAW = (*VIDEO, *SOUND, *IMAGE, *TIMED_WORDS, *PLAIN_TEXT)
+
+
+def is_raw(path: Path) -> bool:
+    """Whether this is a stimulus itself. Feature files are known by their content, under any name."""
+    if path.suffix.lower() not in RAW:
+        return False
+    with suppress(OSError):
+        if path.is_file():  # opening a pipe would wait
+            with path.open("rb") as file:
+                start = file.read(10)
+            return not (start.startswith(b"PK\x03\x04") or start[3:] == b'\0\0\0\0\0{"')
+    return True

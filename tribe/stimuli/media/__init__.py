@@ -1,0 +1,1 @@
+"""Video, sound and image files -> samples and frames."""

@@ -1,0 +1,159 @@
+"""Opening a media file, and learning what it holds without decoding it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import IO, Any
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition, Stream
+from numpy.typing import NDArray
+
+from tribe.arrays import DAMAGED, MAX_HOURS, reading
+from tribe.errors import TribeError
+from tribe.stimuli.media.truncation import is_cut_off, mp3_length
+
+# None of these formats can name another file, and no protocol is there to open one.
+_OPTIONS = {"format_whitelist": "mov,matroska,avi,wav,flac,mp3,ogg", "protocol_whitelist": "none"}
+# Before version 19, PyAV refuses a file whose tags are not UTF-8.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+_NTSC_RATES = [rate * 1000 / 1001 for rate in (23, 24, 25, 30, 50)]
+_OPENINGS = (b"\0", b"\x1aE\xdf\xa3", b"RIFF", b"RF64", b"fLaC", b"ID3", b"\xff", b"OggS")  # of those formats
+_LOOK_ALIKES = {
+    "a playlist, and playlists are never followed": (b"#EXTM3U", b"ffconcat", b"[playlist]"),
+    "a still image": (b"\x89PNG", b"\xff\xd8\xff"),
+    "a web page or XML": (b"<",),
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    stream: int
+    times: NDArray[np.float64]  # when each frame appears, in seconds of the file
+    stamps: NDArray[np.int64] | None  # what each decoded frame will say of itself; None if that is unreliable
+    rate: float | None  # None if frames do not come evenly from the start
+    end: float
+
+
+@dataclass(frozen=True)
+class Sound:
+    stream: int
+    rate: int
+    end: float
+
+
+@dataclass(frozen=True)
+class Media:
+    path: Path
+    zero: float  # the timestamp of the file's start
+    duration: float  # the container's, which for a sound file is only a guide
+    picture: Picture | None
+    sound: Sound | None
+
+
+class _UnreadableError(Exception):
+    """FFmpeg may have taken the suffix's word for the format, so the first bytes must tell the cause."""
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[InputContainer]:
+    with reading(path) as file:
+        try:
+            with av.open(
+                file, "r", container_options=dict(_OPTIONS), buffer_size=2**18, **_ANY_TAGS
+            ) as container:
+                yield container
+        except (av.FFmpegError, OSError, _UnreadableError) as error:
+            raise TribeError(_why_unreadable(file)) from error
+
+
+def probe(path: Path) -> Media:
+    """Walk through all packets, so that a file that is cut off is refused before any work."""
+    with opened(path) as container:
+        with path.open("rb") as file:
+            if is_cut_off(file, container.format.name):
+                raise _UnreadableError
+            is_guess = container.format.name == "mp3" and mp3_length(file) is None
+        films = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+        film = next((s for s in films if s.disposition & Disposition.default), films[0] if films else None)
+        track = container.streams.best("audio") or next(iter(container.streams.audio), None)
+        if not film and not track:
+            raise TribeError("the file holds neither picture nor sound; check that it is the right one")
+        for stream in filter(None, (film, track)):
+            if stream.codec_context is None:
+                raise TribeError(f"its {stream.type} codec is unknown to FFmpeg; convert the file")
+
+        zero = (container.start_time or 0) / av.time_base
+        stamps, reliable, ends = _walk(container, film)
+        # Subtitles may outlast picture and sound, and the container's duration counts them.
+        reached = max(ends.values(), default=zero) - zero
+        stated = (container.duration or 0) / av.time_base
+        if zero > 1 and abs(stated - zero - reached) < abs(stated - reached):  # Matroska counts from 0
+            stated -= zero
+        picture = _picture(film, stamps, reliable, zero, ends[film.index] - zero) if film and stamps else None
+        sound = None
+        if track and track.index in ends:
+            sound = Sound(track.index, track.codec_context.sample_rate, ends[track.index] - zero)  # type: ignore[attr-defined]
+        # The last frame may stay for long without saying so.
+        slack = 1 + (np.diff(picture.times).max(initial=0) if picture else 0)
+        if (stated - reached > slack and not is_guess) or not (picture or sound):
+            raise _UnreadableError
+        if max(stated, reached) > MAX_HOURS * 3600:
+            raise TribeError(f"it lasts more than {MAX_HOURS} hours; split it")
+        duration = stated if reached - stated <= slack and stated > 0 else reached
+        return Media(path, zero, max(math.floor(100 * duration + 0.5 + 1e-6) / 100, 0.01), picture, sound)
+
+
+def _walk(container: InputContainer, film: Stream | None) -> tuple[list[int], bool, dict[int, float]]:
+    """The film's timestamps, whether decoded frames will carry them, and when each stream ends."""
+    stamps: list[int] = []
+    ends: dict[int, float] = {}
+    reliable = container.format.name != "avi"  # AVI stores no times of display
+    for packet in container.demux():
+        stamp = packet.pts if packet.pts is not None and reliable else packet.dts
+        if stamp is None or not packet.size or packet.is_discard or not packet.time_base:
+            continue
+        end = float((stamp + (packet.duration or 0)) * packet.time_base)
+        ends[packet.stream_index] = max(end, ends.get(packet.stream_index, end))
+        if film and packet.stream_index == film.index:
+            stamps.append(stamp)
+    return stamps, reliable and len(set(stamps)) == len(stamps), ends
+
+
+def _picture(film: av.VideoStream, stamps: list[int], reliable: bool, zero: float, end: float) -> Picture:
+    ordered = np.sort(np.array(stamps, np.int64))
+    times = ordered * float(film.time_base or 0) - zero
+    rate = _nominal_rate(film.average_rate or film.guessed_rate)
+    if rate:
+        drift = np.abs(times - times[0] - np.arange(len(times)) / rate).max()
+        # Sound often starts a few hundredths early, to prime its decoder. That is not a late picture.
+        rate = rate if drift <= min(0.05, 0.5 / rate) and times[0] <= 0.1 else None
+    return Picture(film.index, times, ordered if reliable else None, rate, end)
+
+
+def _nominal_rate(average: Fraction | None) -> float | None:
+    """The rate as training's decoder read it: to two decimals, with NTSC's restored."""
+    rate = round(float(average or 0), 2)
+    return next((exact for exact in _NTSC_RATES if abs(rate - exact) < 0.01), rate) or None
+
+
+def _why_unreadable(file: IO[bytes]) -> str:
+    file.seek(0)
+    start = file.read(64).removeprefix(b"\xef\xbb\xbf").lstrip()
+    for kind, openings in _LOOK_ALIKES.items():
+        if start.startswith(openings):
+            return (
+                f"despite its name, this is {kind}; give the video or sound file itself, or mend the suffix"
+            )
+    if start.startswith(_OPENINGS):
+        return DAMAGED
+    return (
+        "this is not MP4, QuickTime, Matroska, WebM, AVI, WAV, FLAC, MP3 or Ogg, or it is damaged; convert it"
+    )

@@ -1,0 +1,113 @@
+"""A file's sound, as mono chunks at 16 kHz."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any, cast
+
+import av
+import numpy as np
+from av.container import InputContainer
+from numpy.typing import NDArray
+
+from tribe.arrays import DAMAGED, Array
+from tribe.errors import TribeError
+from tribe.stimuli.chunks import Chunk
+from tribe.stimuli.media.container import Media, Sound, opened
+from tribe.stimuli.media.resample import resample
+
+TRACK_RATE, _TRACK_LIMIT = 44100, 32440  # a video's sound reached training as a 16-bit WAV, clipped to this
+_SMALLEST_GAP = 0.1  # seconds; timestamps in a sound track jitter by less
+_SILENCE = 1e-4  # three steps of 16 bits
+
+
+def is_silent(samples: Array) -> bool:
+    return not len(samples) or bool(np.ptp(samples) < 2 * _SILENCE)
+
+
+def sound_duration(media: Media) -> float:
+    """For a sound file, by counting its samples: headers round the length, or guess it."""
+    sound = cast(Sound, media.sound)
+    count = sum(map(len, _samples(media)))
+    with opened(media.path) as container:
+        stream = container.streams[sound.stream]
+        # A FLAC file states its count exactly.
+        if not count or (container.format.name == "flac" and count < (stream.duration or 0)):
+            raise TribeError(DAMAGED)
+    return count / sound.rate
+
+
+def waves(media: Media, chunks: list[Chunk]) -> Generator[Array, None, None]:
+    """The chunks, which must be in order, each resampled alone. A short track is padded with silence."""
+    rate = TRACK_RATE if media.picture else cast(Sound, media.sound).rate
+    with closing(track_samples(media) if media.picture else _samples(media)) as pieces:
+        piece, place = np.zeros(0, np.float32), 0  # where the piece starts
+        for chunk in chunks:
+            first = round(chunk.start * rate)
+            wave = np.zeros(round(chunk.duration * rate), np.float32)
+            while True:
+                low, high = max(first, place), min(first + len(wave), place + len(piece))
+                if low < high:
+                    wave[low - first : high - first] = piece[low - place : high - place]
+                if place + len(piece) >= first + len(wave) or (following := next(pieces, None)) is None:
+                    break
+                piece, place = following, place + len(piece)
+            yield resample(wave, rate)
+
+
+def track_samples(media: Media) -> Generator[Array, None, None]:
+    """A video's sound in pieces, at its true time and no longer than the video."""
+    written, length = 0, math.floor(TRACK_RATE * media.duration)
+    with opened(media.path) as container:
+        for time, values in _converted(container, media, format="s16", layout="stereo", rate=TRACK_RATE):
+            late = 0.0 if time is None else min(time - media.zero, media.duration) - written / TRACK_RATE
+            gap = np.zeros(round(late * TRACK_RATE) if late > _SMALLEST_GAP else 0, np.float32)
+            mono = values.clip(-_TRACK_LIMIT, _TRACK_LIMIT).mean(axis=1, dtype=np.float32) / np.float32(32768)
+            for piece in (gap, mono):
+                yield piece[: max(0, length - written)]
+                written += len(piece)
+
+
+def _samples(media: Media) -> Generator[Array, None, None]:
+    """A sound file in pieces, at its own rate."""
+    with opened(media.path) as container:
+        for _, values in _converted(container, media, format="flt", rate=cast(Sound, media.sound).rate):
+            mono = values.mean(axis=1, dtype=np.float32)
+            if not np.isfinite(mono).all():
+                raise TribeError("the sound holds NaN or infinity; save it again")
+            yield mono
+
+
+def _converted(
+    container: InputContainer, media: Media, **target: Any
+) -> Iterator[tuple[float | None, NDArray[Any]]]:
+    """Each piece's time, and its (samples, channels)."""
+    converter, setup = av.AudioResampler(**target), None
+
+    def convert(frame: av.AudioFrame | None) -> Iterator[tuple[float | None, NDArray[Any]]]:
+        for out in converter.resample(frame):
+            yield frame.time if frame else None, out.to_ndarray().reshape(out.samples, -1)
+
+    for frame in _decoded(container, cast(Sound, media.sound)):
+        if setup != (setup := (frame.format.name, frame.layout.name, frame.sample_rate)):
+            yield from convert(None)
+            converter = av.AudioResampler(**target)
+        yield from convert(frame)
+    yield from convert(None)
+
+
+def _decoded(container: InputContainer, sound: Sound) -> Iterator[av.AudioFrame]:
+    """Tags and padding at either end reach the decoder as packets. A bad packet in between is damage."""
+    started, bad = False, 0
+    for packet in container.demux(container.streams[sound.stream]):
+        try:
+            frames = cast(list[av.AudioFrame], packet.decode())
+        except av.InvalidDataError:
+            frames, bad = [], bad + 1
+        if bad > 2 or (bad and started and frames and packet.size):
+            raise TribeError(DAMAGED)
+        if frames:
+            started, bad = True, 0
+        yield from frames

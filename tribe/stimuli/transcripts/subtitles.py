@@ -1,0 +1,64 @@
+"""SubRip and WebVTT."""
+
+from __future__ import annotations
+
+import html
+import re
+
+from tribe.errors import TribeError, about
+from tribe.stimuli.transcripts.spans import Span, parse_seconds
+
+_TIME = r"\d[\d:]*:\d+(?:[.,]\d+)?"
+TIMING = re.compile(rf"^[ \t]*({_TIME})[ \t]*-->[ \t]*({_TIME})(?:[ \t].*)?$", re.MULTILINE | re.ASCII)
+_WORD_TIME = re.compile(rf"<({_TIME})>", re.ASCII)
+_MARKUP = re.compile(r"</?[A-Za-z][^<>]*>|\{\\[^{}]*\}")
+_UNSPOKEN = re.compile(
+    r"\[[^\[\]]*\]"  # [music]
+    r"|^[ \t-]*\([^()]*\)[ \t]*$"  # (laughs), on a line of its own
+    r"|^[ \t]*(?:[-\N{EN DASH}\N{EM DASH}](?!\d)|>>)"  # a change of speaker
+    r"|[♪♫]",
+    re.MULTILINE,
+)
+
+
+def read_subtitles(text: str) -> list[Span]:
+    spans: list[Span] = []
+    rolling, previous = bool(_WORD_TIME.search(text)), ""
+    for line, timing, rows in _cues(text):
+        # Automatic captions with word times scroll: each cue begins with the last line of the one before.
+        scrolled = rolling and rows[:1] == [previous]
+        previous = _MARKUP.sub("", _WORD_TIME.sub("", rows[-1])) if rows else ""
+        parts = _WORD_TIME.split("\n".join(rows[scrolled:]))
+        with about(f"line {line}"):
+            times = [parse_seconds(time) for time in (timing[1], *parts[1::2], timing[2])]
+            spans += [
+                Span.between(_spoken(part), start, end).check()
+                for part, start, end in zip(parts[::2], times, times[1:], strict=False)
+            ]
+    return spans
+
+
+def _cues(text: str) -> list[tuple[int, re.Match[str], list[str]]]:
+    """Each cue's line number, timing and rows of text."""
+    cues: list[tuple[int, re.Match[str], list[str]]] = []
+    lines, is_vtt, skipping = text.split("\n"), text.lstrip().startswith("WEBVTT"), False
+    for index, line in enumerate(lines):
+        opens_block = index == 0 or not lines[index - 1].strip()
+        if timing := TIMING.match(line):
+            cues.append((index + 1, timing, []))
+            skipping = False
+        elif is_vtt and opens_block and re.match(r"(NOTE|STYLE|REGION)\b", line):
+            skipping = True
+        elif skipping or not line.strip():
+            skipping = skipping and bool(line.strip())
+        elif "-->" in line or re.match(rf"\s*{_TIME}\W+{_TIME}|\s*\d+:\d\d:\d\d[.,]", line):
+            raise TribeError(f"line {index + 1}: a cue's times must read 00:00:01,000 --> 00:00:02,500")
+        elif cues:
+            names_next_cue = index + 1 < len(lines) and TIMING.match(lines[index + 1])
+            if not (names_next_cue and (opens_block or line.strip().isdigit())):
+                cues[-1][2].append(line.strip())
+    return cues
+
+
+def _spoken(text: str) -> str:
+    return _UNSPOKEN.sub(" ", html.unescape(_MARKUP.sub("", text)))
