@@ -3,13 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark test-oldest test-newest
+.PHONY: demo test test-large lint benchmark test-oldest test-newest
 
 demo: $(VENV)/installed
 	$(BIN)/tribe demo
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -n 2
+
+# The golden cases on real backbones of over 1 GB.
+test-large: $(VENV)/installed-test
+	$(BIN)/python -m pytest -m large
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check
@@ -20,6 +24,8 @@ benchmark: $(VENV)/installed-benchmark
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/encoder.py
 	$(BIN)/python benchmarks/ops.py
+	$(BIN)/python benchmarks/extractors.py
+	$(BIN)/python benchmarks/speech.py
 
 # The tests on the lowest versions that pyproject.toml allows, and on the newest releases.
 test-oldest: RESOLUTION = lowest-direct

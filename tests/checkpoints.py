@@ -47,6 +47,16 @@ def settings_with(changes=None):
     return settings
 
 
+def extractor_settings(backbones):
+    """The changes with which a checkpoint names these folders, at the published depths."""
+    layers = {"layers": [0.5, 0.75, 1.0], "cache_n_layers": 20}
+    return {
+        "data.text_feature": {"model_name": str(backbones.text), **layers},
+        "data.audio_feature": {"model_name": str(backbones.audio), **layers},
+        "data.video_feature": {"image": {"model_name": str(backbones.video), **layers}},
+    }
+
+
 def write_checkpoint(
     folder, changes=None, *, dims=DIMS, outputs=50, subject_rows=1, layout="ckpt", build_args=True, edit=None
 ):

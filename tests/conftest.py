@@ -13,7 +13,7 @@ from huggingface_hub import constants
 from hypothesis import settings
 from numpy.lib import NumpyVersion
 
-from checkpoints import write_checkpoint
+from checkpoints import BACKBONE_DIMS, extractor_settings, write_checkpoint
 from reference_data import DATA
 from stand_in_hub import StandInHub
 
@@ -30,6 +30,8 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not GPU:
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("downloads") and constants.HF_HUB_OFFLINE:
+        pytest.skip("needs the hub, and HF_HUB_OFFLINE is set")
 
 
 @pytest.fixture(autouse=True)
@@ -102,6 +104,13 @@ def small_backbones(tmp_path_factory):
         audio=stand_ins.save_audio_model(root / "audio", blocks | audio),
         video=stand_ins.save_video_model(root / "video", blocks | video),
     )
+
+
+@pytest.fixture(scope="session")
+def media_weights(small_backbones, tmp_path_factory):
+    """A small cortical network whose config names the small backbones."""
+    folder = tmp_path_factory.mktemp("weights") / "media"
+    return write_checkpoint(folder, extractor_settings(small_backbones), dims=BACKBONE_DIMS, outputs=20484)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ class StandInHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.revisions = {}  # (repository, revision) -> (commit, folder)
         self.refusal = None  # (status, error code) for every request
+        self.gated = set()  # repositories
         self.forbidden = set()  # names of files that get a 403
         self.downloads = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -42,6 +43,8 @@ class Handler(BaseHTTPRequestHandler):
         content, status, code = b"", 200, None
         if self.server.refusal:
             status, code = self.server.refusal
+        elif repository in self.server.gated:
+            status, code = 403, "GatedRepo"
         elif all(repository != known for known, _ in self.server.revisions):
             status, code = 401, "RepoNotFound"
         elif not commit:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tribe
+from tribe.stimuli import opened
 
 
 def test_export_equals_predicting_straight_to_that_format(run):
@@ -21,11 +22,15 @@ def test_the_demo_says_so_when_it_goes_on_without_the_published_weights(run, hub
     hub.refusal = 403, None
     result = run("demo")
     assert result.status == 0
-    for words in ("published weights are not available", "HTTP 403", "UNTRAINED weights, MADE-UP features"):
+    for words in ("published weights are not available", "HTTP 403", "UNTRAINED weights:"):
         assert words in result.err
     image = nibabel.load("tribe-demo/demo-brain.nii.gz")
-    assert image.shape == (91, 109, 91, 30)
-    assert image.header["descrip"].item().startswith(b"UNTRAINED weights, MADE-UP features")
+    assert image.shape == (91, 109, 91, 20)
+    assert image.header["descrip"].item().startswith(b"UNTRAINED weights")
+    sidecar = json.loads(Path("tribe-demo/demo-brain.json").read_text())
+    assert (sidecar["MadeUpFeatures"], sidecar["Modalities"]) == (False, ["audio"])
+    assert sidecar["Extractors"]["audio"].startswith("facebook/w2v-bert-2.0@")
+    assert opened("tribe-demo/demo-speech.flac").words[0].text == "Last"
 
 
 def test_the_demo_uses_the_published_weights_when_it_can(run, hub, monkeypatch, cortical_weights):

@@ -1,8 +1,10 @@
 """`tribe demo`."""
 
 import os
+import shutil
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -10,13 +12,14 @@ from tribe.cli import console, flags
 from tribe.cli.predict import run
 from tribe.errors import TribeError
 from tribe.options import check_runtime_options
-from tribe.staging import as_path
+from tribe.staging import as_path, write_together
 
 if TYPE_CHECKING:
     from tribe import Features
     from tribe_weights import Config
 
-SECONDS = 30
+EXAMPLE = Path(__file__).parents[1] / "example"
+SECONDS = 30  # of made-up features
 
 
 def demo(
@@ -30,9 +33,10 @@ def demo(
     as_json: flags.Json = False,
     debug: flags.Debug = False,
 ) -> None:
-    """Run the whole job on made-up features, with untrained weights if the published ones cannot be had."""
+    """Predict the response to a speech clip, with untrained weights if the published ones cannot be had."""
     from tribe import load
     from tribe.cli.outputs import Destinations
+    from tribe.network.layouts import fits
     from tribe.stimuli import as_features
     from tribe_weights import PUBLISHED, UNTRAINED, HubError
 
@@ -56,10 +60,21 @@ def demo(
 
     if (average_row := model.config.average_row) is None:
         raise TribeError(f"{model.origin.name} has no average subject; use `tribe predict` with --subject")
-    _made_up_features(model.config).save(example)
-    console.say(f"Wrote {example} ({SECONDS} s of made-up features)")
+    speech, size = as_features(EXAMPLE / "speech.npz"), model.config.inputs.get("audio")
+    if size and fits(*speech.arrays["audio"].shape[:2], size):
+        speech.save(example)
+        copies = {
+            output / f"demo-speech{suffix}": EXAMPLE / f"speech{suffix}" for suffix in (".flac", ".tsv")
+        }
+        write_together({copy: partial(shutil.copyfile, source) for copy, source in copies.items()})
+        console.say(f"Wrote {', '.join(map(str, copies))} (a clip of {speech.duration:g} s and its words)")
+        console.say(f"Wrote {example} (the clip's Wav2Vec-BERT features)")
+    else:
+        console.say(f"{model.origin.name} does not read the Wav2Vec-BERT features of the demo's clip")
+        _made_up_features(model.config).save(example)
+        console.say(f"Wrote {example} ({SECONDS} s of made-up features)")
     result = destinations.write(0, run(model, as_features(example), destinations.files[0], average_row))
-    console.say("Next, with features of your own: tribe predict features.npz -o brain.nii.gz")
+    console.say("Next, with a stimulus of your own: tribe predict clip.mp4 -o brain.nii.gz")
     if as_json:
         console.print_json({"device": model.device, "results": [{"input": str(example), **result}]})
 
@@ -72,10 +87,10 @@ def _made_up_features(config: "Config") -> "Features":
     from tribe_weights.config import FEATURE_RATE
 
     random, steps = np.random.default_rng(0), round(SECONDS * FEATURE_RATE)
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, size in config.inputs.items():
         noise = random.standard_normal(
             (size.groups or 1, size.width or size.channels, steps), dtype=np.float32
         )
         arrays[name] = noise.cumsum(axis=-1) / np.sqrt(np.arange(1, steps + 1))
-    return Features(**arrays, duration=SECONDS, made_up=True, source=None)
+    return Features(**arrays, duration=SECONDS, made_up=True)

@@ -42,11 +42,12 @@ def _describe(prediction: Prediction) -> dict[str, Any]:
     description = f"BOLD response predicted by TRIBE v2 for {subject}. It is not a measurement."
     if made.caveat:
         description = f"{made.caveat}: these numbers say nothing about a brain. {description}"
+    first_file = re.sub(r"(\.\w+), .*", r"\1", made.stimulus or "")
     return {
         "Description": description,
         "RepetitionTime": prediction.repetition_time,
         "StartTime": 0.0,
-        "TaskName": re.sub(r"[\W_]", "", Path(made.stimulus or "").stem, flags=re.ASCII) or "unknown",
+        "TaskName": re.sub(r"[\W_]", "", Path(first_file).stem, flags=re.ASCII) or "unknown",
         "SkullStripped": True,
         "Resolution": "2 mm isotropic, on FSL's MNI152NLin6Asym grid",
         "Units": "arbitrary",

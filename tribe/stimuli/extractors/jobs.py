@@ -13,6 +13,7 @@ from tribe.errors import warn
 from tribe.network.runtime import DTYPES, Runtime
 
 LONG_WAIT = 600.0  # seconds, from which a run is announced
+_TRIFLING = 1e11  # operations that are not worth timing the CPU for
 _SHARE_OF_PEAK = 0.7  # that whole models reach, against one large product
 
 
@@ -29,7 +30,7 @@ def block_operations(tokens: float, width: int, depth: int, parameters: float = 
 
 def announce_wait(jobs: Iterable[Job], runtime: Runtime, where: object) -> None:
     operations = sum(job.operations for job in jobs)
-    if runtime.device.type != "cpu" or operations < 1e11:
+    if runtime.device.type != "cpu" or operations < _TRIFLING:
         return
     seconds = operations / (_SHARE_OF_PEAK * _operations_per_second(runtime.precision))
     if seconds >= LONG_WAIT:

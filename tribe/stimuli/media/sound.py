@@ -40,25 +40,26 @@ def sound_duration(media: Media) -> float:
 
 
 def waves(media: Media, chunks: list[Chunk]) -> Generator[Array, None, None]:
-    """The chunks, which must be in order, each resampled alone. A short track is padded with silence."""
+    """The chunks, which must be in order, each resampled alone."""
     rate = TRACK_RATE if media.picture else cast(Sound, media.sound).rate
     with closing(track_samples(media) if media.picture else _samples(media)) as pieces:
         piece, place = np.zeros(0, np.float32), 0  # where the piece starts
         for chunk in chunks:
             first = round(chunk.start * rate)
-            wave = np.zeros(round(chunk.duration * rate), np.float32)
+            wave, filled = np.zeros(round(chunk.duration * rate), np.float32), 0
             while True:
                 low, high = max(first, place), min(first + len(wave), place + len(piece))
                 if low < high:
                     wave[low - first : high - first] = piece[low - place : high - place]
+                    filled = high - first
                 if place + len(piece) >= first + len(wave) or (following := next(pieces, None)) is None:
                     break
                 piece, place = following, place + len(piece)
-            yield resample(wave, rate)
+            yield resample(wave[:filled], rate)
 
 
 def track_samples(media: Media) -> Generator[Array, None, None]:
-    """A video's sound in pieces, at its true time and no longer than the video."""
+    """A video's sound in pieces, at its true time, and cut or padded to the video's length."""
     written, length = 0, math.floor(TRACK_RATE * media.duration)
     with opened(media.path) as container:
         for time, values in _converted(container, media, format="s16", layout="stereo", rate=TRACK_RATE):
@@ -68,6 +69,7 @@ def track_samples(media: Media) -> Generator[Array, None, None]:
             for piece in (gap, mono):
                 yield piece[: max(0, length - written)]
                 written += len(piece)
+    yield np.zeros(max(0, length - written), np.float32)
 
 
 def _samples(media: Media) -> Generator[Array, None, None]:

@@ -1,0 +1,82 @@
+"""The error of fp16 on real weights, without a GPU: products round as a GPU's do, and are summed in fp32.
+
+    python benchmarks/rounding.py STIMULUS [--modalities video] [--words FILE]
+
+A second of video takes a quarter of an hour on two cores.
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import tribe
+
+MODELS: dict[str, Any] = {
+    "text_model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "audio_model": "facebook/w2v-bert-2.0",
+    "video_model": "facebook/vjepa2-vitl-fpc64-256",
+}
+_aten = torch.ops.aten
+_PRODUCTS = (_aten.mm, _aten.addmm, _aten.bmm, _aten.convolution)
+
+
+class TensorCores(TorchDispatchMode):
+    """fp16 operands, fp32 sums and an fp16 result, at the speed of the CPU's fp32."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not args or not isinstance(args[0], Tensor) or args[0].dtype != torch.float16:
+            return op(*args, **kwargs or {})
+        if op.overloadpacket in _PRODUCTS:
+            return op(*(x.float() if isinstance(x, Tensor) else x for x in args), **kwargs or {}).half()
+        if op.overloadpacket is _aten._scaled_dot_product_flash_attention_for_cpu:
+            return _attention(*args, **kwargs or {}), args[0].new_empty(0)
+        return op(*args, **kwargs or {})
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> Tensor:
+    """As in flash attention, the weights are rounded before they meet the values."""
+    out, sharing = torch.empty_like(q), q.shape[1] // k.shape[1]
+    for head in range(q.shape[1]):
+        scores = (q[:, head].float() @ k[:, head // sharing].float().mT).mul_(scale or q.shape[-1] ** -0.5)
+        if attn_mask is not None:
+            scores += attn_mask[:, head % attn_mask.shape[1]]
+        if is_causal:
+            scores += torch.full_like(scores, -torch.inf).triu(1)
+        weights = scores.sub_(scores.amax(-1, keepdim=True)).exp_()
+        out[:, head] = weights.half().float() @ v[:, head // sharing].float() / weights.sum(-1, keepdim=True)
+    return out
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("stimulus")
+    parser.add_argument("--modalities")
+    parser.add_argument("--words")
+    options = vars(parser.parse_args())
+    # The fp32 features may come from the cache. Simulated ones must stay out of it.
+    exact = tribe.load("untrained", device="cpu", precision="fp32", **MODELS).extract(**options)
+    model = tribe.load("untrained", device="cpu", precision="fp16", cache=False, **MODELS)
+    with TensorCores():
+        rounded = model.extract(**options)
+    for name, expected in exact.arrays.items():
+        size = np.linalg.norm(expected, axis=1)
+        errors = np.linalg.norm(rounded.arrays[name] - expected, axis=1)[size > 0] / size[size > 0]
+        print(f"{MODELS[f'{name}_model']}: worst {errors.max():.1e}, median {np.median(errors):.1e}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""How well Whisper's words are timed, on synthesised speech whose word times are known.
+
+python benchmarks/speech.py [openai/whisper-tiny openai/whisper-base openai/whisper-small]
+"""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.io import wavfile
+
+from tribe.network.runtime import Runtime
+from tribe.stimuli import needing_extraction, opened
+from tribe.stimuli.cache import Cache
+from tribe.stimuli.extractors.residents import Residents
+from tribe.stimuli.extractors.speech import SpeechJob
+from tribe.words import Word
+from tribe_weights import backbones
+from voices import RATE, VOICES, speak
+
+TEXT = """
+The night train reached the border an hour late, and nobody in our carriage had slept. A woman across
+from me was peeling an orange very slowly. Where are you going? she asked. I told her about my brother,
+who keeps bees on a hill above the sea and never answers his letters. She laughed. Her own sister, she
+said, had moved to the mountains to make cheese, and now wrote every single week. Then the guard came
+through with a lantern, because the lights had failed again, and he looked at every passport as if it
+were a difficult poem. Outside, the fields turned from black to blue. Somebody opened a window. We could
+smell rain, cut grass and smoke from the first kitchens. When we finally began to move, she handed me
+half of the orange without a word.
+"""
+
+
+def onset_errors(found: Sequence[Word], true: Sequence[Word]) -> list[float]:
+    """Of the words that were recognised, in seconds; late is positive."""
+    a, b = ([re.sub(r"\W", "", word.text.lower()) for word in words] for words in (found, true))
+    blocks = difflib.SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks()
+    return [found[i + k].start - true[j + k].start for i, j, size in blocks for k in range(size)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "models", nargs="*", default=[f"openai/whisper-{s}" for s in ("tiny", "base", "small")]
+    )
+    names = parser.parse_args().models
+    with tempfile.TemporaryDirectory() as folder:
+        spoken = {}
+        for voice in VOICES:
+            wave, words = speak(TEXT, voice)
+            wavfile.write(path := Path(folder) / f"{voice}.wav", RATE, wave)
+            spoken[path] = words
+        n_words = sum(map(len, spoken.values()))
+        print(f"{n_words} words in {len(VOICES)} voices")
+        for name in names:
+            residents, errors, n_found = Residents(Runtime.choose("auto", "auto", "auto")), [], 0
+            for path, words in spoken.items():
+                stimulus = needing_extraction(opened(path))
+                job = SpeechJob(stimulus, backbones.find(name, "speech"), residents, Cache(None))
+                found, _ = job.run(lambda done, total: None)
+                errors += onset_errors(found, words)
+                n_found += len(found)
+            median, worst_tenth = np.quantile(np.abs(errors), [0.5, 0.9])
+            print(f"{name}: {len(errors) / n_words:.1%} recognised, {n_found - len(errors)} other words")
+            print(
+                f"  onsets: median {median:.3f} s, 90% {worst_tenth:.3f} s, bias {np.median(errors):+.3f} s"
+            )
+
+
+if __name__ == "__main__":
+    main()

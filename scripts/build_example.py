@@ -1,0 +1,39 @@
+"""Rebuild the demo's speech clip, its word times and its Wav2Vec-BERT features. Needs the `benchmark` extra.
+
+PYTHONPATH=benchmarks python scripts/build_example.py
+"""
+
+from pathlib import Path
+
+import av
+import numpy as np
+
+import tribe
+from tribe.stimuli.transcripts.tables import as_table
+from voices import RATE, speak
+
+FOLDER = Path(__file__).parents[1] / "tribe/example"
+VOICE = "en_US-ljspeech-medium"
+TEXT = """
+Last night the river rose over the old stone bridge. My neighbour woke us before dawn, and we carried the
+piano up the stairs together. When the sun came out, she sat down and played.
+"""
+SILENCE = 4.0  # seconds at each end, so that the response has a rest to stand out from
+
+
+def main() -> None:
+    wave, words = speak(TEXT, VOICE, lead=SILENCE)
+    seconds = round(len(wave) / RATE + SILENCE)
+    samples = (32767 * np.pad(wave, (0, seconds * RATE - len(wave)))).round().astype(np.int16)
+    with av.open(clip := FOLDER / "speech.flac", "w") as file:
+        track = file.add_stream("flac", RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], format="s16", layout="mono")
+        frame.sample_rate = RATE
+        file.mux([*track.encode(frame), *track.encode()])
+    clip.with_suffix(".tsv").write_text(as_table(words))
+    model = tribe.load("untrained", device="cpu", cache=False)
+    model.extract(clip, modalities="audio").save(clip.with_suffix(".npz"))
+
+
+if __name__ == "__main__":
+    main()
