@@ -12,6 +12,15 @@ from ahead_of_time import compile_instead_of_launching
 import tribe_weights
 from tribe.network.fused import FusedNetwork
 from tribe_kernels.encoder.plans import PLANS, plan_for
+from tribe_kernels.vit import fused, mlp
+
+
+def video_block(architecture, rows=8192, width=1408):
+    mlp.architecture = lambda device: architecture
+    x, vector, table = torch.empty(rows, width).half(), torch.empty(width), torch.empty(rows, 64)
+    fused.add_layer_norm(x.float(), x, vector, vector, 1e-6)
+    fused.rotate_queries_and_keys(x.new_empty(rows, 3, 22, 64), table, table)
+    fused.linear_gelu(x, x.new_empty(6144, width), x.new_empty(6144))
 
 
 def main(architecture):
@@ -23,6 +32,8 @@ def main(architecture):
         network = FusedNetwork(checkpoint, torch.device("cpu"), dtype, architecture)
         for plan in {plan_for(architecture, dtype, rows) for rows in PLANS.get(architecture, [0])}:
             network(*inputs, plan)
+        if dtype == torch.float16:
+            video_block(architecture)
         report[str(dtype)] = launched()
     print(json.dumps(report))
 

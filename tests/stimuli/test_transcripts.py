@@ -1,4 +1,5 @@
 import json
+import unicodedata
 
 import pytest
 from hypothesis import given
@@ -60,6 +61,7 @@ SAME = {
     ),
     "clock.csv": table("start,duration,text", '00:0{s},{d},"{w}"'),
     "bom-crlf.tsv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "decomposed.tsv": CLEAN.replace("é", "e\u0301"),
     "old-mac.tsv": CLEAN.replace("\n", "\r"),
     "excel-unicode.txt": CLEAN.encode("utf-16"),
     "utf-16-be.tsv": CLEAN.encode("utf-16-be"),
@@ -210,12 +212,16 @@ def test_words_that_cannot_go_with_the_input_are_refused(sound):
             opened(path, **options)
 
 
+def is_plain(text):
+    return text != "n/a" and unicodedata.is_normalized("NFC", text)
+
+
 any_word = st.text(
     st.characters(categories=["L", "N", "P", "S"], exclude_characters='"'), min_size=1, max_size=6
 )
 
 
-@given(st.lists(st.tuples(any_word.filter(lambda text: text != "n/a"), st.integers(0, 999)), min_size=1))
+@given(st.lists(st.tuples(any_word.filter(is_plain), st.integers(0, 999)), min_size=1))
 def test_the_table_that_we_write_reads_back(tmp_path_factory, items):
     words = tuple(Word(text, float(index), length / 1000) for index, (text, length) in enumerate(items))
     assert (

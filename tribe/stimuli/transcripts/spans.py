@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -34,7 +35,8 @@ class Span(NamedTuple):
 
     @property
     def pieces(self) -> list[str]:
-        return self.text.replace('"', "").split()  # training's transcripts had no double quotes
+        """As in training's transcripts: with accents composed, and without double quotes."""
+        return unicodedata.normalize("NFC", self.text).replace('"', "").split()
 
     def words(self) -> list[Word]:
         """A phrase's time is shared out by the lengths of its words."""
