@@ -1,6 +1,13 @@
-"""Word times from where Whisper's decoder looked while it wrote each token."""
+"""Word times from where Whisper's decoder looks while it reads the words letter by letter.
+
+Some heads look at the token just read and some at the next. Whole tokens would make that a word's difference,
+which varies with the model; letters make it a few hundredths of a second.
+"""
 
 from __future__ import annotations
+
+import unicodedata
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,36 +17,30 @@ from tribe.stimuli.media.resample import RATE
 from tribe.words import Word
 
 FRAME = 320  # samples in one of Whisper's positions
-_SMOOTHING = 7  # frames
 _QUIET = 0.03  # of a word's loudest frame
 
 
+def letters(word: str) -> str:
+    """Those that are spoken."""
+    return "".join(letter for letter in word if letter in "'%&" or unicodedata.category(letter)[0] != "P")
+
+
 def timed_words(
-    pieces: list[list[str]], attention: Array, wave: Array, voiced: NDArray[np.bool_]
-) -> list[Word]:
-    """`attention` is (heads, tokens and the end mark, frames), and `pieces` has each word's tokens."""
-    from scipy.ndimage import median_filter
-
-    spread = attention.std(axis=1, keepdims=True) + np.float32(1e-12)
-    standard = (attention - attention.mean(axis=1, keepdims=True)) / spread
-    affinity = median_filter(standard, (1, 1, _SMOOTHING), mode="mirror").mean(axis=0)[:-1]
-    n_frames = affinity.shape[1]
-    loudness = wave[: n_frames * FRAME].reshape(n_frames, FRAME).std(axis=1)
-    spoken = [index for index, text in enumerate(t for word in pieces for t in word) if _is_spoken(text)]
+    words: list[str], counts: list[int], attention: Array, wave: Array, voiced: NDArray[np.bool_]
+) -> list[Word] | None:
+    """`attention` is (tokens, frames), with `counts` tokens for each word. None if frames are too few."""
+    n_frames = attention.shape[1]
     frames = np.flatnonzero(voiced[:n_frames])
-    if not 0 < len(spoken) <= len(frames):  # more tokens than can be said in the time
-        return []
-    edges = np.append(first_frames(affinity[spoken][:, frames]), len(frames))
-
-    words, token = [], 0
-    for word in pieces:
-        text, count = "".join("".join(word).replace('"', "").split()), sum(map(_is_spoken, word))
-        if count:
-            own = frames[edges[token] : edges[token + count]]
-            own = own[loudness[own] >= _QUIET * loudness[own].max()]
-            words.append(Word(text, own[0] * FRAME / RATE, (own[-1] + 1 - own[0]) * FRAME / RATE))
-        token += count
-    return words
+    if len(frames) < len(attention):
+        return None
+    loudness = wave[: n_frames * FRAME].reshape(n_frames, FRAME).std(axis=1)
+    affinity = attention / np.maximum(np.linalg.norm(attention, axis=0), np.float32(1e-12))
+    edges, timed = np.append(first_frames(affinity[:, frames]), len(frames)), []
+    for word, (first, end) in zip(words, pairwise(accumulate(counts, initial=0)), strict=True):
+        own = frames[edges[first] : edges[end]]
+        own = own[loudness[own] >= _QUIET * loudness[own].max()]
+        timed.append(Word(word, own[0] * FRAME / RATE, (own[-1] + 1 - own[0]) * FRAME / RATE))
+    return timed
 
 
 def first_frames(affinity: Array) -> NDArray[np.intp]:
@@ -57,7 +58,3 @@ def first_frames(affinity: Array) -> NDArray[np.intp]:
         if begins[frame, token]:
             firsts[token], token = frame, token - 1
     return firsts
-
-
-def _is_spoken(text: str) -> bool:
-    return not text or any(letter.isalnum() or letter in "%&$" for letter in text)

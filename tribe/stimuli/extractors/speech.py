@@ -87,7 +87,7 @@ class SpeechJob:
             return {"words": shifted, "lost": []}
         if high - low < _SHORTEST_SPLIT:
             return {"words": [], "lost": [(low / RATE, high / RATE)]}
-        # A decoder that loops on a long passage usually copes with its halves.
+        # A decoder that loops on a long passage, or runs out of room, usually copes with its halves.
         third = (high - low) // 3 // FRAME * FRAME
         loudness = wave[low + third : low + 2 * third].reshape(-1, FRAME).std(axis=1)
         cut = low + third + FRAME * int(loudness.argmin())

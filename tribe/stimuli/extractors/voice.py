@@ -26,7 +26,7 @@ from tribe.stimuli.media.resample import RATE
 HOP, _OVERLAP = 512, 64  # samples
 _START, _GO_ON = 0.5, 0.35  # the probabilities at which speech starts, and goes on
 _SHORTEST_SPEECH, _SHORTEST_PAUSE, _MARGIN = 0.15, 0.15, 0.06  # seconds
-LONGEST_PASSAGE, _LONGEST_PAUSE = 29.0, 3.0  # Whisper hears 30 s at a time
+LONGEST_PASSAGE, _LONGEST_PAUSE = 25.0, 3.0  # Whisper hears 30 s, and reads 448 letters, at a time
 
 
 class Stretch(NamedTuple):

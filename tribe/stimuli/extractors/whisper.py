@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from contextlib import ExitStack
-from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 from tribe.arrays import Array
 from tribe.errors import TribeError
 from tribe.network.runtime import Runtime
-from tribe.stimuli.extractors.alignment import FRAME, timed_words
+from tribe.stimuli.extractors.alignment import FRAME, letters, timed_words
 from tribe.stimuli.extractors.loading import narrow_products, placed, pretrained, pretrained_model
 from tribe.stimuli.extractors.residents import finite
 from tribe.stimuli.media.resample import RATE
@@ -24,6 +24,7 @@ from tribe_weights.backbones import Backbone
 
 # Whisper's authors' limits for a passage that is not speech, and for a decoder caught in a loop.
 _NO_SPEECH, _UNSURE, _REPETITIVE = 0.6, -1.0, 2.4
+_TIMING_HEADS = 6
 _WITHOUT_SPACES = ("zh", "ja", "th", "lo", "my", "yue")
 
 
@@ -38,10 +39,6 @@ class Recogniser:
             name[2:-2]: token for name, token in getattr(settings, "lang_to_id", {}).items()
         }
         self._end = self._tokenizer.convert_tokens_to_ids("<|endoftext|>")  # text tokens come before it
-        if not getattr(settings, "alignment_heads", None):
-            raise TribeError(
-                f"{backbone.name} names no alignment_heads, so it cannot time words; use another"
-            )
 
     def language(self, waves: list[Array]) -> str:
         if not self._languages:
@@ -53,13 +50,19 @@ class Recogniser:
         return list(self._languages)[int((chances.T @ [len(wave) for wave in waves]).argmax())]
 
     def words(self, wave: Array, voiced: NDArray[np.bool_], language: str) -> list[Word] | None:
-        """Words are placed on the voiced frames. None means that the decoder lost its way."""
+        """Words are placed on the voiced frames. None means that a shorter passage may do better."""
         with narrow_products(self._runtime):
             heard, prompt = self._heard(wave), self._prompt(language)
-            if not (tokens := self._transcribe(prompt, heard)):
-                return None if tokens is None else []
-            attention = self._attention(prompt + tokens, heard, len(wave) // FRAME)[:, len(prompt) - 1 :]
-        return timed_words(self._pieces(tokens, language), finite(attention), wave, voiced)
+            if (tokens := self._transcribe(prompt, heard)) is None:
+                return None
+            if not (words := [word for word in self._split(tokens, language) if letters(word)]):
+                return []
+            spellings = [self._spelled(word, language) for word in words]
+            tokens = prompt + [token for spelling in spellings for token in spelling]
+            if len(tokens) > self._model.config.max_target_positions:
+                return None
+            attention = self._attention(tokens, heard, len(wave) // FRAME)[len(prompt) :]
+        return timed_words(words, list(map(len, spellings)), finite(attention), wave, voiced)
 
     def _prompt(self, language: str) -> list[int]:
         settings, asked = self._settings, []
@@ -101,38 +104,43 @@ class Recogniser:
         return tokens if token == self._end and len(text) <= _REPETITIVE * len(zlib.compress(text)) else None
 
     def _attention(self, tokens: list[int], heard: Tensor, n_frames: int) -> Tensor:
-        """(heads, tokens, frames) of the heads that follow the speech."""
-        layers, seen = self._model.model.decoder.layers, {}
+        """(tokens, frames), averaged over the sharpest heads, which are those that follow the speech."""
+        n_heads, seen = self._model.config.decoder_attention_heads, {}
+        products = [
+            (layer.encoder_attn.q_proj, layer.encoder_attn.k_proj)
+            for layer in self._model.model.decoder.layers
+        ]
 
-        def keep(key: tuple[int, str], module: Any, inputs: Any, output: Tensor) -> None:
-            seen[key] = output[0].unflatten(-1, (self._model.config.decoder_attention_heads, -1))
+        def keep(product: Any, inputs: Any, output: Tensor) -> None:
+            seen[product] = output[0].unflatten(-1, (n_heads, -1)).transpose(0, 1)
 
         with ExitStack() as hooks:
-            for layer in {layer for layer, _ in self._settings.alignment_heads}:
-                for name in ("q_proj", "k_proj"):
-                    product = getattr(layers[layer].encoder_attn, name)
-                    hooks.enter_context(product.register_forward_hook(partial(keep, (layer, name))))
+            for product in chain(*products):
+                hooks.enter_context(product.register_forward_hook(keep))
             self._decode(tokens, heard)
-        q, k = (
-            torch.stack([seen[layer, name][:, head] for layer, head in self._settings.alignment_heads])
-            for name in ("q_proj", "k_proj")
-        )
-        return torch.softmax((q * q.shape[-1] ** -0.5) @ k[:, :n_frames].mT, -1, torch.float32)
+        best = torch.empty(0, len(tokens), n_frames, device=heard.device)
+        for q, k in ((seen[queries], seen[keys][:, :n_frames]) for queries, keys in products):
+            heads = torch.cat([best, torch.softmax((q * q.shape[-1] ** -0.5) @ k.mT, -1, torch.float32)])
+            sharpness = heads.norm(dim=1).sum(1) + heads.norm(dim=2).sum(1)
+            best = heads[sharpness.argsort(descending=True)[:_TIMING_HEADS]]
+        return best.mean(0)
 
-    def _pieces(self, tokens: list[int], language: str) -> list[list[str]]:
-        """Each word as its tokens' text. A character of several tokens is the text of its last one."""
-        words: list[list[str]] = []
+    def _split(self, tokens: list[int], language: str) -> list[str]:
+        if language not in _WITHOUT_SPACES:
+            return self._text(tokens).replace('"', "").split()
+        words: list[str] = []  # a token each, or the few that make a character
         pending: list[int] = []
-        for index, token in enumerate(tokens):
+        for token in tokens:
             pending.append(token)
-            text = self._text(pending)
-            if text.endswith("\N{REPLACEMENT CHARACTER}") and index + 1 < len(tokens):
-                continue
-            if not words or text[:1].isspace() or (language in _WITHOUT_SPACES and text[:1].isalnum()):
-                words.append([])
-            words[-1] += [""] * (len(pending) - 1) + [text]
-            pending = []
+            if not (text := self._text(pending)).endswith("\N{REPLACEMENT CHARACTER}"):
+                for piece in text.replace('"', "").split():
+                    words.append(words.pop() + piece if words and not letters(piece) else piece)
+                pending = []
         return words
+
+    def _spelled(self, word: str, language: str) -> list[int]:
+        spelling = " " * (language not in _WITHOUT_SPACES) + letters(word)
+        return list(chain(*self._tokenizer(list(spelling), add_special_tokens=False)["input_ids"]))
 
     def _text(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
