@@ -2,7 +2,7 @@
 
     python benchmarks/rounding.py STIMULUS [--modalities video] [--words FILE]
 
-A second of video takes a quarter of an hour on two cores.
+A second of video takes about 20 minutes on two cores.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ def main() -> None:
     # The fp32 features may come from the cache. Simulated ones must stay out of it.
     exact = tribe.load("untrained", device="cpu", precision="fp32", **MODELS).extract(**options)
     model = tribe.load("untrained", device="cpu", precision="fp16", cache=False, **MODELS)
-    with TensorCores():
+    with TensorCores():  # type: ignore[no-untyped-call]
         rounded = model.extract(**options)
     for name, expected in exact.arrays.items():
         size = np.linalg.norm(expected, axis=1)

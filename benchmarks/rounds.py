@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 
 import torch
-from torch.autograd import DeviceType
 
 ROUNDS = 7
 
@@ -23,7 +22,7 @@ def print_profile(name: str, run: Callable[[], object], repeats: int = 30) -> No
             run()
         torch.cuda.synchronize()
     print(f"  profile of {name}: ms a run, launches, kernel")
-    kernels = [event for event in profile.key_averages() if event.device_type == DeviceType.CUDA]
+    kernels = [event for event in profile.key_averages() if event.device_type.name == "CUDA"]
     for event in sorted(kernels, key=lambda event: -event.device_time_total)[:12]:
         ms = event.device_time_total / repeats / 1e3
         print(f"    {ms:7.3f} {event.count // repeats:3} {event.key[:70]}")

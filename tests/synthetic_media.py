@@ -48,7 +48,7 @@ def write_media(
     cover=False,
     title=None,
     options=None,
-    codec=None,
+    encoder=None,
 ):
     """`times` gives each frame its own time. `sound` is (channels, samples)."""
     path = Path(path)
@@ -67,10 +67,10 @@ def write_media(
             if cover:
                 film.disposition = av.stream.Disposition.attached_pic
             else:
-                settings.options = {"crf": "8"}
+                settings.options = {"crf": "8"} | (encoder or {})
         if sound is not None:
             layout = {1: "mono", 2: "stereo", 6: "5.1"}[len(sound)]
-            track = file.add_stream(codec or audio_codec, rate, layout=layout)
+            track = file.add_stream(audio_codec, rate, layout=layout)
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             frame.pts = index if times is None else round(1000 * times[index])

@@ -38,6 +38,7 @@ def checked_words(given: Iterable[Any]) -> tuple[Word, ...]:
             text, start, duration = item
             if not isinstance(text, str) or isinstance(item, str):
                 raise TypeError
+            text.encode()  # half of a surrogate pair is no text
             words.append(Word(text, float(start), float(duration)))
         except (TypeError, ValueError, OverflowError) as error:
             raise TribeError(f"a word must be (text, start, duration), not {reprlib.repr(item)}") from error

@@ -25,7 +25,9 @@ def counted(monkeypatch):
 
     def count(encoder, method="__call__"):
         calls, call = [], getattr(encoder, method)
-        monkeypatch.setattr(encoder, method, lambda *given: calls.append(given) or call(*given))
+        monkeypatch.setattr(
+            encoder, method, lambda *given, **named: calls.append(given) or call(*given, **named)
+        )
         return calls
 
     return count

@@ -119,7 +119,8 @@ def test_a_killed_run_resumes_within_a_chunk_while_another_process_shares_the_ca
 ):
     film = write_film(tmp_path / "a.mkv", 6, sound=False)
     code = f"""
-import os, sys, tribe
+import os, warnings, tribe
+warnings.simplefilter("error", tribe.TribeWarning)
 from tribe.stimuli.extractors import video
 video.SAVE_INTERVAL = 0
 def progress(done, total):
@@ -127,14 +128,21 @@ def progress(done, total):
         os.kill(os.getpid(), {int(signal.SIGKILL)})
 tribe.load({str(media_weights)!r}).extract({str(film)!r}, modalities="video", progress=progress)
 """
-    processes = [
-        subprocess.Popen([sys.executable, "-W", "error::UserWarning:tribe", "-c", code]) for _ in "ab"
-    ]
+    processes = [subprocess.Popen([sys.executable, "-c", code]) for _ in "ab"]
     assert [process.wait() for process in processes] == [-signal.SIGKILL] * 2
     resumed = tribe.load(media_weights).extract(film, modalities="video")
     assert work()[2] in (4, 5)  # the later process may have begun where the other was killed
     fresh = tribe.load(media_weights, cache=False).extract(film, modalities="video")
     assert worst_error(resumed.video, fresh.video) < 1e-5
+
+
+def test_a_file_that_changes_while_it_is_read_leaves_nothing_under_its_old_digest(media_weights, film):
+    def swap(done, total):
+        write_film(film, 1.5)
+
+    with pytest.raises(TribeError, match="changed while it was being read"):
+        tribe.load(media_weights).extract(film, words=WORDS, progress=swap)
+    assert [path.parts[-3] for path in entries()] == ["text"]
 
 
 def test_without_a_cache_nothing_is_kept(media_weights, film, work):

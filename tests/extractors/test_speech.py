@@ -109,9 +109,9 @@ def test_words_come_at_their_true_times_also_quiet_and_between_music(media_weigh
 def test_no_words_are_invented(model, saved, sound):
     with pytest.warns(TribeWarning) as warnings:
         features = model.extract(path := saved(sound()))
-    assert "no speech was found, so there is no text" in str(warnings[0].message)
+    assert "no words were recognised, so there is no text" in str(warnings[0].message)
     assert (features.words, list(features.arrays)) == (None, ["audio"])
-    with pytest.raises(TribeError, match="no speech was found"):
+    with pytest.raises(TribeError, match="no words were recognised"):
         model.extract(path, modalities="text")
 
 

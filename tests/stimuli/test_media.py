@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -115,7 +116,8 @@ def test_a_picture_that_ends_early_stays_on(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
-@pytest.mark.parametrize("first", [0, 10])
+@pytest.mark.parametrize("first", [0, 0.8, 10])
+@pytest.mark.filterwarnings("ignore:.*one frame stays on from (0.9|1.0) to 3.0")
 def test_a_variable_frame_rate_is_read_by_true_time(tmp_path, suffix, first):
     times = np.array([*np.arange(20) / 20, 3, 4, *(5 + np.arange(10) / 10)])
     path = write_media(tmp_path / f"a{suffix}", map(grey, range(32)), times=first + times)
@@ -176,6 +178,54 @@ def test_cover_art_is_no_picture(tmp_path):
     path = write_media(tmp_path / "a.mp3", [grey(3)], tone(2), cover=True)
     assert b"APIC" in path.read_bytes()
     assert (opened(path).modalities, opened(path).duration) == (("text", "audio"), 2)
+    assert (
+        opened(write_media(tmp_path / "b.mp4", [grey(3)], tone(2)).rename(tmp_path / "b.m4a")).media.picture
+        is None
+    )
+
+
+def test_joined_padded_and_ape_tagged_mp3_files_are_whole(tmp_path):
+    content = write_media(path := tmp_path / "a.mp3", sound=tone(4), title="One").read_bytes()
+    picture = np.random.default_rng(0).bytes(200_000)
+    footer = (
+        b"APETAGEX" + (2000).to_bytes(4, "little") + (len(picture) + 32).to_bytes(4, "little") + bytes(16)
+    )
+    for ending, seconds in [(content, 8), (bytes(9000), 4), (picture + footer, 4)]:
+        path.write_bytes(content + ending)
+        assert opened(path).duration == pytest.approx(seconds, abs=0.1)
+
+
+def test_an_ogg_page_that_fails_its_checksum_is_damage(tmp_path):
+    content = bytearray(write_media(path := tmp_path / "a.ogg", sound=tone(8)).read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(TribeError, match="damaged"), warnings.catch_warnings(action="ignore"):
+        opened(path)
+
+
+@pytest.mark.parametrize("seconds_of_picture", [0, 20])
+def test_a_hole_in_matroska_keeps_the_times_and_is_reported(tmp_path, seconds_of_picture):
+    frames, options = map(grey, range(10 * seconds_of_picture)), {"cluster_time_limit": "2000"}
+    content = bytearray(
+        write_media(path := tmp_path / "a.webm", frames, tone(20), options=options).read_bytes()
+    )
+    content[len(content) // 3 : len(content) // 2] = bytes(len(content) // 2 - len(content) // 3)
+    path.write_bytes(content)
+    with pytest.warns(TribeWarning, match="no sound from .* so the file is damaged unless"):
+        wave = wave_of(path)
+    assert (len(wave), loudness(wave, 7.5, 9.5)) == (pytest.approx(320000, abs=999), 0)
+
+
+def test_a_frame_that_stays_far_longer_than_the_rest_is_reported(tmp_path):
+    path = write_media(tmp_path / "a.mkv", map(grey, range(6)), times=[0, 0.1, 0.2, 3, 3.1, 3.2])
+    with pytest.warns(TribeWarning, match=r"one frame stays on from 0\.2 to 3\.0 s"):
+        opened(path, ["video"])
+
+
+def test_colours_that_cannot_be_converted_are_our_error(tmp_path):
+    path = write_film(tmp_path / "a.mp4", sound=False, encoder={"colorspace": "ycgco"})
+    with pytest.raises(TribeError, match=r"a\.mp4: FFmpeg cannot turn its colours"):
+        clips_of(path)
 
 
 def test_tags_that_are_not_utf8_do_no_harm(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 import unicodedata
 
 import pytest
@@ -80,6 +81,12 @@ SAME = {
     "a.srt": cues(",").replace("\n", "\r\n").replace("of", "<i>- of</i> [door slams]").encode("utf-8-sig"),
     "no-blank-lines.srt": cues(",").replace("\n\n", "\n"),
     "a.vtt": cues(".", "WEBVTT\n\nNOTE by hand\n1 --> 2\n\n").replace("NA", "<v Ann>N&#65;\n(laughs)"),
+    "speakers.srt": cues(",").replace("None", "[SPEAKER_00]: None").replace("NA", "JOHN: NA\\N"),
+    "highlighted.srt": re.sub(r"(?m)^(\D+)\n\n", r"So <u>\1</u> on\n\n", cues(","))
+    .replace("So <u>of</u> on", "So None <u>of</u>")
+    .replace("So <u>None</u> on", "So <u>None</u> of"),
+    "types.tsv": table("type\tword\tstart\tduration", "word\t{w}\t{s}\t{d}").replace("word\tNA", "name\tNA"),
+    "aligner.tsv": CLEAN + "<sil>\t0\t0.25\n[noise]\t2.75\t1\n",
     "subtitles.txt": cues(","),
 }
 
@@ -117,6 +124,16 @@ def test_transcripts_as_people_save_them_read_the_same(read, name):
         ),
         ("a.srt", cues(",")[:-25], "line 18: a cue's times must read"),
         ("a.srt", "Just prose.", "no cue"),
+        ("a.txt", "[00:00.000 --> 00:02.000]  Hello there.", "its lines hold times"),
+        ("a.txt", "0:00:00.000,0:00:02.000\nHello there.\n", "its lines hold times"),
+        ("a.txt", "Hello 0.25 0.5\nthere 0.5 1.0", "its lines hold times"),
+        (
+            "a.txt",
+            "昨夜河水漫过了古老的石桥。" * 3,
+            "too few spaces",
+        ),
+        ("a.json", '{"words": [{"text": "Hi", "start": 250, "end": 650}]}', "not milliseconds"),
+        ("a.json", json.dumps([{"word": "\ud83d", "start": 0, "end": 1}]), "half of a character"),
         ("a.txt", " \n", "no words in it"),
     ],
 )
@@ -155,6 +172,24 @@ def test_scrolling_captions_give_each_word_once(read):
     assert read(content, "a.vtt") == (("we", 0, 1), ("go", 1, 1), ("home", 2.01, 0.99), ("now", 3, 1))
 
 
+def test_scrolling_is_undone_without_word_times_and_a_chant_is_not(read):
+    def words(*texts):
+        content = "".join(
+            f"00:00:0{i},000 --> 00:00:0{i + 1},000\n{text}\n\n" for i, text in enumerate(texts)
+        )
+        return " ".join(word.text for word in read(content, "a.srt"))
+
+    assert words("we", "we", "we\ngo", "go", "go\nhome") == "we go home"
+    assert words("no", "no", "no", "9:00") == "no no no 9:00"
+
+
+@pytest.mark.parametrize(
+    "text", ["Start, end, text.\nIn that order.", "It rose from 1.5 to 2.5, then 3.5 4.5 and more."]
+)
+def test_prose_is_prose(read, text):
+    assert [word.text for word in read(text, "a.txt")] == text.split()
+
+
 def test_plain_text_is_timed_at_the_stated_pace(read, tmp_path):
     assert read('Start, "word"\nend.', "a.txt") == (
         ("Start,", 0, 0.4),
@@ -182,11 +217,22 @@ def test_the_most_finely_timed_transcript_beside_the_media_is_used(sound):
 def test_other_files_beside_the_media_are_passed_over_and_broken_transcripts_are_not(sound):
     sound.with_suffix(".json").write_text('{"TribeSidecarVersion": 1}')
     assert opened(sound).needs_recognition
-    sound.with_suffix(".json").write_text('{"title": "A talk"}')
-    with pytest.warns(TribeWarning, match="passing over .*json: this is not a transcript"):
+    for suffix, content in [
+        (".json", b'{"title": "A talk"}'),
+        (".json", b'{"text": "a"}\n{"text": "b"}'),
+        (".json", b"[]"),
+        (".json", b""),
+        (".csv", b"rater;caf\xe9\n1;2"),
+    ]:
+        sound.with_suffix(suffix).write_bytes(content)
+        with pytest.warns(TribeWarning, match=f"passing over .*{suffix}: "):
+            assert opened(sound).needs_recognition
+        sound.with_suffix(suffix).unlink()
+    sound.with_suffix(".words.tsv").write_text(CLEAN)
+    with pytest.warns(TribeWarning, match="is not used.*add --words"):
         assert opened(sound).needs_recognition
     sound.with_suffix(".tsv").write_text(CLEAN + "late\tsoon\t1")
-    with pytest.raises(TribeError, match="line 7"):
+    with pytest.raises(TribeError, match=r"line 7.*taken for the words of talk\.v2\.wav"):
         opened(sound)
     assert opened(sound, ["audio"]).modalities == ("audio",)
 
@@ -204,6 +250,7 @@ def test_words_that_cannot_go_with_the_input_are_refused(sound):
     for path, options, message in [
         (sound, {"words": text}, "have no times"),
         (sound, {"words": ["just", "one", "two"]}, r"must be \(text, start, duration\)"),
+        (sound, {"words": [("\ud83d", 1, 1)]}, "a word must be"),
         (sound, {"words": WORDS, "modalities": ["audio"]}, "no effect"),
         (text, {"words": WORDS}, "the words itself"),
         (sound, {"language": "elvish"}, "language 'elvish' is unknown"),
@@ -213,7 +260,7 @@ def test_words_that_cannot_go_with_the_input_are_refused(sound):
 
 
 def is_plain(text):
-    return text != "n/a" and unicodedata.is_normalized("NFC", text)
+    return text != "n/a" and text[0] not in "[<♪♫" and unicodedata.is_normalized("NFC", text)
 
 
 any_word = st.text(

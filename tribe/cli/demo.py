@@ -61,7 +61,8 @@ def demo(
     if (average_row := model.config.average_row) is None:
         raise TribeError(f"{model.origin.name} has no average subject; use `tribe predict` with --subject")
     speech, size = as_features(EXAMPLE / "speech.npz"), model.config.inputs.get("audio")
-    if size and fits(*speech.arrays["audio"].shape[:2], size):
+    groups, width, _ = speech.arrays["audio"].shape
+    if size and fits(groups, width, size):
         speech.save(example)
         copies = {
             output / f"demo-speech{suffix}": EXAMPLE / f"speech{suffix}" for suffix in (".flac", ".tsv")

@@ -56,6 +56,7 @@ def extract(
     from tribe.model import open_catalogue
     from tribe.stimuli import needing_extraction
     from tribe.stimuli.cache import Cache, cache_folder
+    from tribe.stimuli.transcripts import RECOGNISED
 
     check_runtime_options(device, backend, precision)
     chosen = parse_modalities(",".join(modalities) if modalities else None)
@@ -86,7 +87,7 @@ def extract(
             f"Wrote {', '.join(map(str, written))} ({', '.join(features.arrays)}; {stimulus.duration:g} s)"
         )
         if features.words and stimulus.needs_recognition:
-            written += _save_words(features.words, written[0].with_suffix(".words.tsv"))
+            written += _save_words(features.words, written[0].with_suffix(RECOGNISED))
         return {
             "outputs": list(map(str, written)),
             "duration": features.duration,

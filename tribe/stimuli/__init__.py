@@ -56,6 +56,6 @@ def as_features(stimulus: Stimulus) -> Features:
     if isinstance(stimulus, Mapping):
         return from_mapping(stimulus)
     raise TribeError(
-        f"cannot predict from a {type(stimulus).__name__}; give a path, tribe.Features, "
+        f"a {type(stimulus).__name__} is no stimulus; give a path, tribe.Features, "
         "or a mapping such as {'audio': array}"
     )

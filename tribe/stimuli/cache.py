@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,9 +46,10 @@ class Cache:
         self._digests: dict[Backbone, str] = {}
         self._has_warned = False
 
-    def shelf(self, backbone: Backbone, *settings: Any) -> Shelf:
-        """The entries of one model under one set of settings."""
-        return Shelf(self, backbone.role, [self._identity(backbone) if self.folder else None, *settings])
+    def shelf(self, backbone: Backbone, *settings: Any, check: Callable[[], None] = lambda: None) -> Shelf:
+        """The entries of one model under one set of settings. `check` raises if they no longer hold."""
+        identity = self._identity(backbone) if self.folder else None
+        return Shelf(self, backbone.role, [identity, *settings], check)
 
     def get(self, kind: str, key: Any) -> Entry | None:
         """None if the entry is absent or damaged. The archive's checksums show damage."""
@@ -104,9 +105,11 @@ class Shelf:
     cache: Cache
     kind: str
     settings: list[Any]
+    check: Callable[[], None]
 
     def get(self, key: Any) -> Entry | None:
         return self.cache.get(self.kind, [self.settings, key])
 
     def put(self, key: Any, **entry: NDArray[Any]) -> None:
+        self.check()
         self.cache.put(self.kind, [self.settings, key], entry)

@@ -14,7 +14,7 @@ from tribe_weights.recipes import Groups, Recipe
 ModelName = str | os.PathLike[str] | None
 
 _INSTEAD = {
-    "text": "name a copy with --text-model, or go on without words: --modalities audio,video",
+    "text": "name a copy with --text-model, or use sound and picture alone: --modalities audio,video",
     "audio": "name a copy with --audio-model, or leave audio out of --modalities",
     "video": "name a copy with --video-model, or leave video out of --modalities",
     "speech": "name another Whisper with --speech-model, or give a transcript with --words",

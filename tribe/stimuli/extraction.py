@@ -95,10 +95,10 @@ def _tell_about_words(
 ) -> None:
     if not words and is_all:
         raise TribeError(
-            f"{stimulus.path}: no speech was found, so there is no text; choose other modalities"
+            f"{stimulus.path}: no words were recognised, so there is no text; choose other modalities"
         )
     if not words:
-        warn(f"{stimulus.path}: no speech was found, so there is no text")
+        warn(f"{stimulus.path}: no words were recognised, so there is no text")
     elif language not in (None, "en"):
         warn(
             f"{stimulus.path}: the language is {language}, not English, and the model was trained on English"

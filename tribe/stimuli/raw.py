@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ from tribe_weights.config import MODALITIES
 if TYPE_CHECKING:
     from tribe.stimuli.media.container import Media
 
+_PERHAPS_DAMAGED = "so the file is damaged unless that is meant"
+
 
 @dataclass(frozen=True)
 class RawStimulus:
@@ -31,10 +34,16 @@ class RawStimulus:
     words: tuple[Word, ...] | None  # None if speech is still to be recognised
     words_from: str | None
     language: str | None = None  # None if it is to be detected
+    stamp: tuple[int, ...] | None = None  # of the file before it was first read
 
     @property
     def needs_recognition(self) -> bool:
         return "text" in self.modalities and self.words is None
+
+    def check_unchanged(self) -> None:
+        """The file is read several times. Another's features must not be stored under its digest."""
+        if _stamp(self.path) != self.stamp:
+            raise TribeError(f"{self.path}: it changed while it was being read; run again")
 
 
 def open_stimulus(
@@ -45,15 +54,22 @@ def open_stimulus(
     duration: float | None,
 ) -> RawStimulus:
     """Each modality that one would expect and will not get is named in a warning."""
-    suffix = path.suffix.lower()
+    suffix, stamp = path.suffix.lower(), _stamp(path)
     language = None if language is None else _language_code(language)
     if duration is not None and suffix not in kinds.IMAGE:
         raise TribeError(f"{path}: --duration is for a still image, and this has its own; leave it out")
     if suffix not in (*kinds.TIMED_WORDS, *kinds.PLAIN_TEXT):
-        return replace(_open_with_words(path, modalities, words, duration), language=language)
+        return replace(_open_with_words(path, modalities, words, duration), language=language, stamp=stamp)
     if words is not None:
         raise TribeError(f"{path} is the words itself; leave out --words")
-    return replace(_open_words(path, modalities), language=language)
+    return replace(_open_words(path, modalities), language=language, stamp=stamp)
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        stat = path.stat()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns
+    return None
 
 
 def _language_code(language: str) -> str:
@@ -64,7 +80,7 @@ def _language_code(language: str) -> str:
 
     if (code := TO_LANGUAGE_CODE.get(name, name)) not in LANGUAGES:
         raise TribeError(f"language {language!r} is unknown; give a code or a name, such as en or French")
-    return code
+    return str(code)
 
 
 def _open_with_words(
@@ -117,6 +133,10 @@ def _open_media(path: Path, wanted: Iterable[str]) -> tuple[Media, float]:
     from tribe.stimuli.media.sound import sound_duration
 
     media = probe(path)
+    if "audio" in wanted and media.sound and (gap := media.sound.gap):
+        warn(f"{path}: there is no sound from {gap[0]:.1f} to {gap[1]:.1f} s, {_PERHAPS_DAMAGED}")
+    if "video" in wanted and media.picture and (gap := media.picture.gap):
+        warn(f"{path}: one frame stays on from {gap[0]:.1f} to {gap[1]:.1f} s, {_PERHAPS_DAMAGED}")
     if not media.picture:
         return media, sound_duration(media)
     if media.sound and "audio" in wanted and media.duration - media.sound.end > 1:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import unicodedata
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +44,7 @@ def timed_words(
     return timed
 
 
-def first_frames(affinity: Array) -> NDArray[np.intp]:
+def first_frames(affinity: NDArray[np.floating[Any]]) -> NDArray[np.intp]:
     """Give each frame to one token, in order and at least one each, so that the sum is greatest."""
     n_tokens, n_frames = affinity.shape
     best = np.full(n_tokens, -np.inf)

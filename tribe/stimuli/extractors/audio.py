@@ -30,7 +30,9 @@ class AudioJob:
     ) -> None:
         self._media = cast(Media, stimulus.media)
         self._backbone, self._groups, self._residents = backbone, groups, residents
-        self._shelf = cache.shelf(backbone, residents.runtime.precision, groups, stimulus.content)
+        self._shelf = cache.shelf(
+            backbone, residents.runtime.precision, groups, stimulus.content, check=stimulus.check_unchanged
+        )
         self._done = {chunk: self._shelf.get(chunk) or {} for chunk in chunks_of(stimulus.duration)}
         self._left = [chunk for chunk, entry in self._done.items() if not entry]
 

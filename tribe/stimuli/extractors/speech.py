@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -32,7 +33,13 @@ _LANGUAGE_PASSAGES = 3
 class SpeechJob:
     def __init__(self, stimulus: RawStimulus, backbone: Backbone, residents: Residents, cache: Cache) -> None:
         self._stimulus, self._backbone, self._residents = stimulus, backbone, residents
-        self._shelf = cache.shelf(backbone, residents.runtime.precision, stimulus.content, stimulus.language)
+        self._shelf = cache.shelf(
+            backbone,
+            residents.runtime.precision,
+            stimulus.content,
+            stimulus.language,
+            check=stimulus.check_unchanged,
+        )
         self._result = self._stored("all")
 
     @property
@@ -72,7 +79,7 @@ class SpeechJob:
     def _detected(self, wave: Array, runs: list[list[Stretch]]) -> str:
         longest = sorted(runs, key=lambda run: sum(start - end for start, end in run))[:_LANGUAGE_PASSAGES]
         samples = [wave[run[0].start : run[-1].end] for run in longest]
-        return self._residents.run(self._backbone, Recogniser, lambda whisper: whisper.language(samples))
+        return self._residents.run(self._backbone, Recogniser, partial(Recogniser.language, waves=samples))
 
     def _passage(self, wave: Array, low: int, high: int, run: list[Stretch], language: str) -> dict[str, Any]:
         middles = np.arange(low + FRAME // 2, high, FRAME)

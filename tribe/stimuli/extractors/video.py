@@ -32,7 +32,9 @@ class VideoJob:
     ) -> None:
         self._stimulus, self._backbone, self._groups, self._residents = stimulus, backbone, groups, residents
         self._crop = backbone.size("crop_size")
-        self._shelf = cache.shelf(backbone, residents.runtime.precision, groups, stimulus.content)
+        self._shelf = cache.shelf(
+            backbone, residents.runtime.precision, groups, stimulus.content, check=stimulus.check_unchanged
+        )
         self._done: dict[Chunk, list[Array]] = {
             chunk: list(entry["steps"]) if (entry := self._shelf.get(chunk)) else []
             for chunk in chunks_of(stimulus.duration)

@@ -6,9 +6,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import av
 import numpy as np
@@ -18,7 +17,8 @@ from numpy.typing import NDArray
 
 from tribe.arrays import DAMAGED, MAX_HOURS, reading
 from tribe.errors import TribeError
-from tribe.stimuli.media.truncation import is_cut_off, mp3_length
+from tribe.stimuli import kinds
+from tribe.stimuli.media.truncation import is_cut_off, mp3_states_duration
 
 # None of these formats can name another file, and no protocol is there to open one.
 _OPTIONS = {"format_whitelist": "mov,matroska,avi,wav,flac,mp3,ogg", "protocol_whitelist": "none"}
@@ -29,8 +29,13 @@ _OPENINGS = (b"\0", b"\x1aE\xdf\xa3", b"RIFF", b"RF64", b"fLaC", b"ID3", b"\xff"
 _LOOK_ALIKES = {
     "a playlist, and playlists are never followed": (b"#EXTM3U", b"ffconcat", b"[playlist]"),
     "a still image": (b"\x89PNG", b"\xff\xd8\xff"),
+    "bare AAC without a container": (b"\xff\xf1", b"\xff\xf9"),
     "a web page or XML": (b"<",),
 }
+
+SMALLEST_GAP = 0.1  # seconds; timestamps in a sound track jitter by less
+
+Gap = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,21 @@ class Picture:
     rate: float | None  # None if frames do not come evenly from the start
     end: float
 
+    @property
+    def gap(self) -> Gap | None:
+        """The longest wait for a frame, if it stands far out. A slide show's waits are all long."""
+        waits = np.diff(self.times)
+        if not len(waits) or waits.max() <= max(1, 10 * np.median(waits)):
+            return None
+        return float(self.times[waits.argmax()]), float(self.times[waits.argmax() + 1])
+
 
 @dataclass(frozen=True)
 class Sound:
     stream: int
     rate: int
     end: float
+    gap: Gap | None  # the longest stretch without packets
 
 
 @dataclass(frozen=True)
@@ -80,7 +94,7 @@ def probe(path: Path) -> Media:
         with path.open("rb") as file:
             if is_cut_off(file, container.format.name):
                 raise _UnreadableError
-            is_guess = container.format.name == "mp3" and mp3_length(file) is None
+            is_guess = container.format.name == "mp3" and not mp3_states_duration(file)
         films = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
         film = next((s for s in films if s.disposition & Disposition.default), films[0] if films else None)
         track = container.streams.best("audio") or next(iter(container.streams.audio), None)
@@ -91,16 +105,24 @@ def probe(path: Path) -> Media:
                 raise TribeError(f"its {stream.type} codec is unknown to FFmpeg; convert the file")
 
         zero = (container.start_time or 0) / av.time_base
-        stamps, reliable, ends = _walk(container, film)
+        stamps, reliable, ends, gaps = _walk(container, film)
         # Subtitles may outlast picture and sound, and the container's duration counts them.
         reached = max(ends.values(), default=zero) - zero
         stated = (container.duration or 0) / av.time_base
-        if zero > 1 and abs(stated - zero - reached) < abs(stated - reached):  # Matroska counts from 0
+        if zero > SMALLEST_GAP and abs(stated - zero - reached) < abs(
+            stated - reached
+        ):  # Matroska counts from 0
             stated -= zero
         picture = _picture(film, stamps, reliable, zero, ends[film.index] - zero) if film and stamps else None
+        if len(stamps) == 1 and path.suffix.lower() in kinds.SOUND:  # cover art that is not marked as such
+            picture = None
         sound = None
         if track and track.index in ends:
-            sound = Sound(track.index, track.codec_context.sample_rate, ends[track.index] - zero)  # type: ignore[attr-defined]
+            start, end = (time - zero for time in gaps.get(track.index, (0, 0)))
+            rate = cast(av.AudioCodecContext, track.codec_context).sample_rate
+            sound = Sound(
+                track.index, rate, ends[track.index] - zero, (start, end) if end - start > 0.5 else None
+            )
         # The last frame may stay for long without saying so.
         slack = 1 + (np.diff(picture.times).max(initial=0) if picture else 0)
         if (stated - reached > slack and not is_guess) or not (picture or sound):
@@ -111,26 +133,32 @@ def probe(path: Path) -> Media:
         return Media(path, zero, max(math.floor(100 * duration + 0.5 + 1e-6) / 100, 0.01), picture, sound)
 
 
-def _walk(container: InputContainer, film: Stream | None) -> tuple[list[int], bool, dict[int, float]]:
-    """The film's timestamps, whether decoded frames will carry them, and when each stream ends."""
+def _walk(
+    container: InputContainer, film: Stream | None
+) -> tuple[list[int], bool, dict[int, float], dict[int, Gap]]:
+    """The film's timestamps, whether decoded frames will carry them, and each stream's end and main gap."""
     stamps: list[int] = []
     ends: dict[int, float] = {}
+    gaps: dict[int, Gap] = {}
     reliable = container.format.name != "avi"  # AVI stores no times of display
     for packet in container.demux():
         stamp = packet.pts if packet.pts is not None and reliable else packet.dts
         if stamp is None or not packet.size or packet.is_discard or not packet.time_base:
             continue
-        end = float((stamp + (packet.duration or 0)) * packet.time_base)
-        ends[packet.stream_index] = max(end, ends.get(packet.stream_index, end))
+        index, start = packet.stream_index, float(stamp * packet.time_base)
+        end, longest = ends.get(index, start), gaps.get(index, (0, 0))
+        if start - end > longest[1] - longest[0]:
+            gaps[index] = end, start
+        ends[index] = max(end, start + float((packet.duration or 0) * packet.time_base))
         if film and packet.stream_index == film.index:
             stamps.append(stamp)
-    return stamps, reliable and len(set(stamps)) == len(stamps), ends
+    return stamps, reliable and len(set(stamps)) == len(stamps), ends, gaps
 
 
 def _picture(film: av.VideoStream, stamps: list[int], reliable: bool, zero: float, end: float) -> Picture:
     ordered = np.sort(np.array(stamps, np.int64))
     times = ordered * float(film.time_base or 0) - zero
-    rate = _nominal_rate(film.average_rate or film.guessed_rate)
+    rate = _nominal_rate(float(film.average_rate or film.guessed_rate or 0))
     if rate:
         drift = np.abs(times - times[0] - np.arange(len(times)) / rate).max()
         # Sound often starts a few hundredths early, to prime its decoder. That is not a late picture.
@@ -138,9 +166,9 @@ def _picture(film: av.VideoStream, stamps: list[int], reliable: bool, zero: floa
     return Picture(film.index, times, ordered if reliable else None, rate, end)
 
 
-def _nominal_rate(average: Fraction | None) -> float | None:
+def _nominal_rate(average: float) -> float | None:
     """The rate as training's decoder read it: to two decimals, with NTSC's restored."""
-    rate = round(float(average or 0), 2)
+    rate = round(average, 2)
     return next((exact for exact in _NTSC_RATES if abs(rate - exact) < 0.01), rate) or None
 
 

@@ -73,9 +73,17 @@ def clips(media: Media, numbers: Numbers, crop: int) -> Iterator[Iterator[Shown]
     """A clip for each row of frame numbers. Rows must be in order of time."""
     stop = threading.Event()
 
+    def prepare(frame: av.VideoFrame) -> Shown:
+        try:
+            return prepared(_upright(frame), crop)
+        except (av.FFmpegError, OSError) as error:
+            raise TribeError(
+                f"{media.path}: FFmpeg cannot turn its colours into RGB; convert it to BT.709"
+            ) from error
+
     def submitted() -> Generator[tuple[int, Future[Shown]], None, None]:
         for number, frame in _decoded(media, np.unique(numbers), stop):
-            yield number, pool.submit(lambda frame: prepared(_upright(frame), crop), frame)
+            yield number, pool.submit(prepare, frame)
 
     def assembled() -> Generator[Shown, None, None]:
         held: dict[int, Future[Shown]] = {}

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from tribe.arrays import DAMAGED, Array
 from tribe.errors import TribeError
 from tribe.stimuli.chunks import Chunk
-from tribe.stimuli.media.container import Media, Sound, opened
+from tribe.stimuli.media.container import SMALLEST_GAP, Media, Sound, opened
 from tribe.stimuli.media.resample import resample
+from tribe.stimuli.media.truncation import ape_tag_start
 
 TRACK_RATE, _TRACK_LIMIT = 44100, 32440  # a video's sound reached training as a 16-bit WAV, clipped to this
-_SMALLEST_GAP = 0.1  # seconds; timestamps in a sound track jitter by less
 _SILENCE = 1e-4  # three steps of 16 bits
 
 
@@ -61,25 +61,38 @@ def waves(media: Media, chunks: list[Chunk]) -> Generator[Array, None, None]:
 def track_samples(media: Media) -> Generator[Array, None, None]:
     """A video's sound in pieces, at its true time, and cut or padded to the video's length."""
     written, length = 0, math.floor(TRACK_RATE * media.duration)
-    with opened(media.path) as container:
-        for time, values in _converted(container, media, format="s16", layout="stereo", rate=TRACK_RATE):
-            late = 0.0 if time is None else min(time - media.zero, media.duration) - written / TRACK_RATE
-            gap = np.zeros(round(late * TRACK_RATE) if late > _SMALLEST_GAP else 0, np.float32)
-            mono = values.clip(-_TRACK_LIMIT, _TRACK_LIMIT).mean(axis=1, dtype=np.float32) / np.float32(32768)
-            for piece in (gap, mono):
-                yield piece[: max(0, length - written)]
-                written += len(piece)
+    for values in _in_time(media, format="s16", layout="stereo", rate=TRACK_RATE):
+        mono = values.clip(-_TRACK_LIMIT, _TRACK_LIMIT).mean(axis=1, dtype=np.float32) / np.float32(32768)
+        yield mono[: max(0, length - written)]
+        written += len(mono)
     yield np.zeros(max(0, length - written), np.float32)
 
 
 def _samples(media: Media) -> Generator[Array, None, None]:
     """A sound file in pieces, at its own rate."""
+    for values in _in_time(media, format="flt", rate=cast(Sound, media.sound).rate):
+        mono = values.mean(axis=1, dtype=np.float32)
+        if not np.isfinite(mono).all():
+            raise TribeError(f"{media.path}: the sound holds NaN or infinity; save it again")
+        yield mono
+
+
+def _in_time(media: Media, **target: Any) -> Iterator[NDArray[Any]]:
+    """Pieces of (samples, channels), with silence where the timestamps jump ahead."""
+    written, rate = 0, target["rate"]
     with opened(media.path) as container:
-        for _, values in _converted(container, media, format="flt", rate=cast(Sound, media.sound).rate):
-            mono = values.mean(axis=1, dtype=np.float32)
-            if not np.isfinite(mono).all():
-                raise TribeError("the sound holds NaN or infinity; save it again")
-            yield mono
+        for time, values in _converted(container, media, **target):
+            late = 0.0 if time is None else min(time - media.zero, media.duration) - written / rate
+            if late > SMALLEST_GAP:
+                if container.format.name in (
+                    "ogg",
+                    "flac",
+                ):  # these have no gaps, and drop what fails its checksum
+                    raise TribeError(DAMAGED)
+                yield np.zeros((round(late * rate), 1), values.dtype)
+                written += round(late * rate)
+            yield values
+            written += len(values)
 
 
 def _converted(
@@ -92,7 +105,7 @@ def _converted(
         for out in converter.resample(frame):
             yield frame.time if frame else None, out.to_ndarray().reshape(out.samples, -1)
 
-    for frame in _decoded(container, cast(Sound, media.sound)):
+    for frame in _decoded(container, media):
         if setup != (setup := (frame.format.name, frame.layout.name, frame.sample_rate)):
             yield from convert(None)
             converter = av.AudioResampler(**target)
@@ -100,15 +113,18 @@ def _converted(
     yield from convert(None)
 
 
-def _decoded(container: InputContainer, sound: Sound) -> Iterator[av.AudioFrame]:
-    """Tags and padding at either end reach the decoder as packets. A bad packet in between is damage."""
-    started, bad = False, 0
-    for packet in container.demux(container.streams[sound.stream]):
+def _decoded(container: InputContainer, media: Media) -> Iterator[av.AudioFrame]:
+    """Tags and padding reach the decoder as packets. Any other bad packet between good ones is damage."""
+    with media.path.open("rb") as file:
+        end = ape_tag_start(file)
+    started, bad, is_mp3 = False, 0, container.format.name == "mp3"
+    for packet in container.demux(container.streams[cast(Sound, media.sound).stream]):
         try:
-            frames = cast(list[av.AudioFrame], packet.decode())
+            frames = cast(list[av.AudioFrame], packet.decode()) if (packet.pos or 0) < end else []
         except av.InvalidDataError:
-            frames, bad = [], bad + 1
-        if bad > 2 or (bad and started and frames and packet.size):
+            frames = []
+            bad += not (is_mp3 and b"ID3" in bytes(packet))  # where two files were joined
+        if (bad > 2 and not is_mp3) or (bad and started and frames and packet.size):
             raise TribeError(DAMAGED)
         if frames:
             started, bad = True, 0

@@ -69,14 +69,29 @@ def _ogg(file: IO[bytes], size: int) -> bool:
     return len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]) or not page[5] & 4
 
 
-def mp3_length(file: IO[bytes]) -> int | None:
-    """In bytes, as most encoders put it into the first frame. Without it, FFmpeg guesses the duration."""
+def mp3_states_duration(file: IO[bytes]) -> bool:
+    """If not, FFmpeg guesses it. It does so too when far more follows than stated, as in joined files."""
+    start, length = _mp3_extent(file)
+    return length > 0 and file.seek(0, os.SEEK_END) - start <= length * 17 / 16
+
+
+def ape_tag_start(file: IO[bytes]) -> int:
+    """Or the file's end. FFmpeg sends this tag to the decoder, which finds noise in a picture in it."""
+    size = file.seek(0, os.SEEK_END)
+    for end in (size, size - 128):  # an ID3v1 tag may follow
+        if end >= 32 and (footer := _read(file, end - 32, 32)).startswith(b"APETAGEX"):
+            return end - int.from_bytes(footer[12:16], "little")
+    return size
+
+
+def _mp3_extent(file: IO[bytes]) -> tuple[int, int]:
+    """Where the frames start, and their length in bytes as most encoders put it into the first; else 0."""
     place = 0
     while (tag := _read(file, place, 10)).startswith(b"ID3"):
         place += 10 + sum(byte << 7 * i for i, byte in enumerate(reversed(tag[6:])))
     header = re.search(rb"(?s)(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", _read(file, place, 64))
-    return int.from_bytes(header[1]) if header else None
+    return place, int.from_bytes(header[1]) if header else 0
 
 
 def _mp3(file: IO[bytes], size: int) -> bool:
-    return (mp3_length(file) or 0) > size  # some encoders count the tags in
+    return _mp3_extent(file)[1] > size  # some encoders count the tags in

@@ -22,7 +22,12 @@ from tribe.stimuli.transcripts.whisper_json import read_json
 from tribe.words import Word, checked_words
 
 WORDS_PER_MINUTE = 150  # for plain text: the pace of an audiobook
+RECOGNISED = ".words.tsv"  # ends the name of the file in which `tribe extract` leaves recognised words
 _MAX_BYTES = 2**28
+_LONGEST_USUAL_WORD = 25  # letters
+_TWO_TIMES = re.compile(
+    r"\d[.:,]\d+(?:[\t;,]| *-->| ) *\d+[.:,]\d[\d:.,]*(?:\]|\t|;|\s*$)|^\s*[\d.]+\s+[\d.]+\s"
+)
 
 
 @dataclass(frozen=True)
@@ -70,52 +75,79 @@ def read_transcript(path: Path) -> Transcript:
 
 
 def parse_transcript(content: bytes, path: Path) -> Transcript:
-    text, suffix = _decoded(content), path.suffix.lower()
+    encoding = json.detect_encoding(content)
+    text = re.sub(r"\r+\n|\r", "\n", content.decode(encoding, "replace")).replace("\N{BYTE ORDER MARK}", "")
+    transcript = _parsed(text, path)  # first, since the encoding of what is no transcript does not matter
+    try:
+        content.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise TribeError("this is not UTF-8 or UTF-16 text; save it as UTF-8") from error
+    if "\0" in text:
+        raise TribeError("this is not a text file, or it is damaged; save it as UTF-8")
+    return transcript
+
+
+def _parsed(text: str, path: Path) -> Transcript:
+    suffix = path.suffix.lower()
     if re.match(r'\s*(\[\s*)?\{\s*"', text) or (suffix == ".json" and text.lstrip().startswith(("{", "["))):
         return Transcript(path, read_json(text))
     if TIMING.search(text) or text.lstrip().startswith("WEBVTT"):
         return Transcript(path, read_subtitles(text))
+    if suffix in kinds.PLAIN_TEXT and not re.search(r"\d", text):  # whatever a line of it resembles
+        return _paced(text, path)
     try:
         return Transcript(path, read_table(text))
     except NotATranscriptError as error:
         if suffix in (".srt", ".vtt"):
             raise TribeError("it has no cue with times such as 00:00:01,000 --> 00:00:02,500") from error
         if suffix == ".json":
-            raise TribeError("not valid JSON; save it again") from error
+            return Transcript(path, read_json(text))  # for its message
         if suffix not in kinds.PLAIN_TEXT:
             raise
-    if re.search(r"^(.*\t)?\d+[.,]\d+[\t;]\d+[.,]\d+\b", text[:10_000], re.MULTILINE):
-        raise TribeError("this looks like a table of times; give it a header with text, start and duration")
-    pace = 60 / WORDS_PER_MINUTE
-    pieces = Span(text, None).pieces
+    lines = [line for line in text[:100_000].split("\n") if line.strip()]
+    if 3 * sum(bool(_TWO_TIMES.search(line[:200])) for line in lines) >= len(lines):
+        raise TribeError("its lines hold times; save it as SRT, or give it a header with text, start and end")
+    return _paced(text, path)
+
+
+def _paced(text: str, path: Path) -> Transcript:
+    pace, pieces = 60 / WORDS_PER_MINUTE, Span(text, None).pieces
+    if pieces and sum(map(len, pieces)) > _LONGEST_USUAL_WORD * len(pieces):
+        raise TribeError("it has too few spaces to be timed by its words; put spaces between them")
     spans = [Span(piece, round(i * pace, 9), pace).check() for i, piece in enumerate(pieces)]
     return Transcript(path, spans, plain=True)
 
 
 def transcript_beside(media: Path) -> Transcript | None:
     """Of those with the media's stem, the first that times single words, else the first."""
-    names = [media.with_suffix(form) for suffix in kinds.TIMED_WORDS for form in (suffix, suffix.upper())]
     found, others = [], []
-    for path in names:
-        if os.path.isfile(path) and not is_ours(path):  # noqa: PTH113 (never raises)
-            try:
-                found.append(read_transcript(path))
-            except TribeError as error:
-                if not isinstance(error.__cause__, NotATranscriptError):
-                    raise
-                others.append(str(error))
-            if found and not found[-1].by_phrase:
-                return found[-1]
-    if others and not found:
+    for path in candidates_beside(media):
+        try:
+            found.append(read_transcript(path))
+        except TribeError as error:
+            if not _is_something_else(path, error):
+                raise TribeError(
+                    f"{error}. It is taken for the words of {media.name}; or move it away"
+                ) from error
+            others.append(str(error))
+        if found and not found[-1].by_phrase:
+            return found[-1]
+    if found:
+        return found[0]
+    if others:
         warn(f"passing over {others[0]}")
-    return found[0] if found else None
+    for path in (media.with_name(media.stem + ending) for ending in (RECOGNISED, ".en.srt", ".en.vtt")):
+        if os.path.isfile(path):  # noqa: PTH113 (never raises)
+            warn(
+                f"{media}: {path.name} is not used, since its stem is another; to use it, add --words {path}"
+            )
+    return None
 
 
-def _decoded(content: bytes) -> str:
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        raise TribeError("this is not UTF-8 or UTF-16 text; save it as UTF-8") from error
-    if "\0" in text:
-        raise TribeError("this is not a text file, or it is damaged; save it as UTF-8")
-    return re.sub(r"\r+\n|\r", "\n", text).replace("\N{BYTE ORDER MARK}", "")
+def candidates_beside(media: Path) -> list[Path]:
+    paths = (media.with_suffix(form) for suffix in kinds.TIMED_WORDS for form in (suffix, suffix.upper()))
+    return [path for path in paths if os.path.isfile(path) and not is_ours(path)]  # noqa: PTH113 (never raises)
+
+
+def _is_something_else(path: Path, error: TribeError) -> bool:
+    return isinstance(error.__cause__, NotATranscriptError) or (path.exists() and not path.stat().st_size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import statistics
 import unicodedata
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from tribe.words import Word, check_times
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d(?:\.\d+)?)", re.ASCII)
+_NO_WORD = re.compile(r"\s*(\[[^\[\]]*\]|<[^<>]*>|[♪♫ ]+)\s*")  # [noise] and <sil>, as aligners mark them
+SLOWEST_WORD = 15  # seconds; a median above this means milliseconds
+TOO_SLOW = f"its words last over {SLOWEST_WORD} s each; give seconds, not milliseconds"
 
 
 class NotATranscriptError(TribeError):
@@ -31,12 +35,15 @@ class Span(NamedTuple):
 
     def check(self) -> Span:
         check_times(self.start or 0, self.duration)
+        if re.search("[\ud800-\udfff]", self.text):
+            raise TribeError("a word holds half of a character; save the file again as UTF-8")
         return self
 
     @property
     def pieces(self) -> list[str]:
         """As in training's transcripts: with accents composed, and without double quotes."""
-        return unicodedata.normalize("NFC", self.text).replace('"', "").split()
+        text = "" if _NO_WORD.fullmatch(self.text) else self.text
+        return unicodedata.normalize("NFC", text).replace('"', "").split()
 
     def words(self) -> list[Word]:
         """A phrase's time is shared out by the lengths of its words."""
@@ -48,6 +55,11 @@ class Span(NamedTuple):
             Word(piece, self.start + self.duration * (a / edges[-1]), self.duration * ((b - a) / edges[-1]))
             for piece, (a, b) in zip(pieces, pairwise(edges), strict=True)
         ]
+
+
+def are_too_slow(spans: list[Span]) -> bool:
+    paces = [span.duration / len(span.pieces) for span in spans if span.pieces and span.duration]
+    return bool(paces) and statistics.median(paces) > SLOWEST_WORD
 
 
 def parse_seconds(text: str) -> float:

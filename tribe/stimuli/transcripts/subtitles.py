@@ -13,7 +13,9 @@ TIMING = re.compile(rf"^[ \t]*({_TIME})[ \t]*-->[ \t]*({_TIME})(?:[ \t].*)?$", r
 _WORD_TIME = re.compile(rf"<({_TIME})>", re.ASCII)
 _MARKUP = re.compile(r"</?[A-Za-z][^<>]*>|\{\\[^{}]*\}")
 _UNSPOKEN = re.compile(
-    r"\[[^\[\]]*\]"  # [music]
+    r"\[[^\[\]]*\]:?"  # [music], [SPEAKER_00]:
+    r"|^[ \t-]*[A-Z][A-Z_ ]{1,20}\d*:(?=\s)"  # JOHN:
+    r"|\\N"  # a line break, in subtitles that were once ASS
     r"|^[ \t-]*\([^()]*\)[ \t]*$"  # (laughs), on a line of its own
     r"|^[ \t]*(?:[-\N{EN DASH}\N{EM DASH}](?!\d)|>>)"  # a change of speaker
     r"|[♪♫]",
@@ -23,12 +25,9 @@ _UNSPOKEN = re.compile(
 
 def read_subtitles(text: str) -> list[Span]:
     spans: list[Span] = []
-    rolling, previous = bool(_WORD_TIME.search(text)), ""
-    for line, timing, rows in _cues(text):
-        # Automatic captions with word times scroll: each cue begins with the last line of the one before.
-        scrolled = rolling and rows[:1] == [previous]
-        previous = _MARKUP.sub("", _WORD_TIME.sub("", rows[-1])) if rows else ""
-        parts = _WORD_TIME.split("\n".join(rows[scrolled:]))
+    cues = _cues(text)
+    for (line, timing, _), spoken in zip(cues, _new_text([rows for _, _, rows in cues]), strict=True):
+        parts = _WORD_TIME.split(spoken)
         with about(f"line {line}"):
             times = [parse_seconds(time) for time in (timing[1], *parts[1::2], timing[2])]
             spans += [
@@ -36,6 +35,23 @@ def read_subtitles(text: str) -> list[Span]:
                 for part, start, end in zip(parts[::2], times, times[1:], strict=False)
             ]
     return spans
+
+
+def _new_text(cues: list[list[str]]) -> list[str]:
+    """What each cue adds. Two kinds of automatic captions show their words several times."""
+    bare = [[_MARKUP.sub("", _WORD_TIME.sub("", row)).strip() for row in rows] for rows in cues]
+    texts = ["\n".join(rows) for rows in cues]
+    # Whisper's highlighting: the same text again and again, with the next word underlined.
+    if any(a == b and "<u>" in text for a, b, text in zip(bare, bare[1:], texts[1:], strict=False)):
+        return [" ".join(re.findall(r"(?s)<u>(.*?)</u>", text)) for text in texts]
+    # Scrolling: a cue begins with the last line of the one before. A chant repeats lines too, but only some.
+    scrolls = [
+        bool(rows) and rows[:1] == before[-1:] for before, rows in zip([[], *bare], bare, strict=False)
+    ]
+    moves_up = any(scroll and len(rows) > 1 for scroll, rows in zip(scrolls, bare, strict=True))
+    if moves_up and 2 * sum(scrolls) >= len(cues) - 1:
+        return ["\n".join(rows[scroll:]) for scroll, rows in zip(scrolls, cues, strict=True)]
+    return texts
 
 
 def _cues(text: str) -> list[tuple[int, re.Match[str], list[str]]]:
@@ -51,7 +67,7 @@ def _cues(text: str) -> list[tuple[int, re.Match[str], list[str]]]:
             skipping = True
         elif skipping or not line.strip():
             skipping = skipping and bool(line.strip())
-        elif "-->" in line or re.match(rf"\s*{_TIME}\W+{_TIME}|\s*\d+:\d\d:\d\d[.,]", line):
+        elif "-->" in line or re.match(r"\s*\d+:\d\d:\d\d[.,]|\s*[\d:]+\.\d{3}\W+\d+:", line):
             raise TribeError(f"line {index + 1}: a cue's times must read 00:00:01,000 --> 00:00:02,500")
         elif cues:
             names_next_cue = index + 1 < len(lines) and TIMING.match(lines[index + 1])

@@ -5,11 +5,10 @@ from __future__ import annotations
 import csv
 import io
 import re
-import statistics
 from collections.abc import Iterable
 
 from tribe.errors import TribeError, about
-from tribe.stimuli.transcripts.spans import NotATranscriptError, Span, parse_seconds
+from tribe.stimuli.transcripts.spans import TOO_SLOW, NotATranscriptError, Span, are_too_slow, parse_seconds
 from tribe.words import Word
 
 # Each column's names by preference, without case, spaces, underscores or a unit of seconds.
@@ -21,8 +20,9 @@ _COLUMNS = {
     "type": ("type",),
 }
 _NO_TIME = ("", "n/a", "na", "nan", "none", "null", "#n/a")
+# Rows that stand beside those of type Word, in Meta's table of all events and in aligners' tables.
+_OTHER_TYPES = ("video", "audio", "image", "sentence", "text", "phone", "phoneme", "spacing", "audio_event")
 _TITLE_LINES = 30
-_SLOWEST_WORD = 15  # seconds; a median above this means milliseconds
 
 Row = tuple[int, list[str]]  # its line and its cells
 Record = tuple[int, dict[str, str | None]]  # the same by column; None past the end of a short row
@@ -38,17 +38,18 @@ def read_table(text: str) -> list[Span]:
         for line, cells in rows
         if [_plain(cell) for cell in cells] != names  # files joined end to end repeat their header
     ]
-    if any((cells.get("type") or "").lower() == "word" for _, cells in records):  # Meta's table of all events
-        records = [(line, cells) for line, cells in records if (cells["type"] or "").lower() == "word"]
+    if any((cells.get("type") or "").lower() == "word" for _, cells in records):
+        records = [
+            (line, cells) for line, cells in records if (cells["type"] or "").lower() not in _OTHER_TYPES
+        ]
     times = [cells.get(role) or "" for _, cells in records for role in ("start", "duration", "end")]
     if any("," in time for time in times) and any("." in time for time in times):
         raise TribeError("its times use both commas and points; write them all as 1234.5")
 
     spans = _spans(records)
-    paces = [span.duration / len(span.pieces) for span in spans if span.pieces and span.duration]
-    if paces and statistics.median(paces) > _SLOWEST_WORD:
+    if are_too_slow(spans):
         if names != ["start", "end", "text"] or not all(time.isdigit() for time in times if time):
-            raise TribeError(f"its words last over {_SLOWEST_WORD} s each; give seconds, not milliseconds")
+            raise TribeError(TOO_SLOW)
         spans = _spans(records, per_second=1000)  # Whisper's own TSV
     for (line, _), span in zip(records, spans, strict=True):
         with about(f"line {line}"):

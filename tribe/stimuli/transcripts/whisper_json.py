@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import json
+import re
 import reprlib
 from typing import Any
 
 from tribe.errors import TribeError, about
-from tribe.stimuli.transcripts.spans import NotATranscriptError, Span, parse_seconds
+from tribe.stimuli.transcripts.spans import TOO_SLOW, NotATranscriptError, Span, are_too_slow, parse_seconds
 
 _LISTS = ("word_segments", "words", "segments", "chunks")  # the most finely timed first
 _EXPECTED = "this is not a transcript: it needs segments or words, each with its text, start and end"
 
 
 def read_json(text: str) -> list[Span]:
+    if not re.search(
+        r'(?i)"\s*(start|timestamp|words?|segments)\s*"', text
+    ):  # valid or not, it is something else
+        raise NotATranscriptError(_EXPECTED)
     try:
         content = json.loads(text)
     except json.JSONDecodeError as error:
@@ -30,6 +35,8 @@ def read_json(text: str) -> list[Span]:
         words = _fields(entry).get("words")
         with about(f"entry {number}"):
             spans += map(_span, words if words and isinstance(words, list) else [entry])
+    if are_too_slow(spans):
+        raise TribeError(TOO_SLOW)
     return spans
 
 
