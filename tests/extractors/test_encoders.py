@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention import sdpa_kernel
 
 import oracles
 import stand_ins
@@ -10,6 +11,7 @@ from tribe.network.runtime import Runtime, isolated
 from tribe.stimuli.extractors.conformer import SoundEncoder
 from tribe.stimuli.extractors.contexts import contexts_of
 from tribe.stimuli.extractors.language import WordEncoder
+from tribe.stimuli.extractors.residents import ANY_LENGTH
 from tribe.stimuli.extractors.vjepa import ClipEncoder
 from tribe_weights import backbones
 from tribe_weights.recipes import PUBLISHED_RECIPES
@@ -21,7 +23,7 @@ every_precision = pytest.mark.parametrize("precision", LIMITS)
 
 def encoded(encoder, role, folder, precision, *arguments, backend="torch"):
     runtime = Runtime.choose(DEVICE, backend, precision)
-    with isolated(runtime.device):
+    with isolated(runtime.device), sdpa_kernel(ANY_LENGTH):
         return encoder.load(backbones.find(folder, role), runtime)(*arguments).cpu().numpy()
 
 

@@ -9,11 +9,15 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tribe.arrays import Array
 from tribe.errors import TribeError, warn
 from tribe.network.runtime import Runtime, isolated
 from tribe_weights.backbones import Backbone
+
+# cuDNN's attention spends about 80 ms planning for each new length, and a decoder has one for every token.
+ANY_LENGTH = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 Encoder = TypeVar("Encoder")
 Result = TypeVar("Result")
@@ -46,7 +50,7 @@ class Residents:
         while True:
             runtime = replace(self.runtime, precision="fp32") if backbone in self._widened else self.runtime
             try:
-                with isolated(runtime.device):
+                with isolated(runtime.device), sdpa_kernel(ANY_LENGTH):
                     if backbone not in self._loaded:
                         self._loaded[backbone] = build(backbone, runtime)
                     return work(self._loaded[backbone])

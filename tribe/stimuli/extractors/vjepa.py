@@ -17,13 +17,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tribe.errors import TribeError, weights_errors
 from tribe.network.runtime import DTYPES, Runtime
 from tribe.stimuli.extractors.loading import pretrained_model
+from tribe.stimuli.extractors.residents import ANY_LENGTH
 from tribe.stimuli.media.frames import CLIP_FRAMES
 from tribe_weights.backbones import Backbone
 from tribe_weights.files import read_json
 from tribe_weights.recipes import Groups
 
 IMAGE_MEAN, IMAGE_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 Affine = tuple[Tensor, Tensor]  # weight and bias
 
@@ -46,7 +46,7 @@ class ClipEncoder:
         self._ops = import_module(
             f"tribe_kernels.vit.{'fused' if runtime.backend == 'triton' else 'reference'}"
         )
-        self._attention = [SDPBackend.CUDNN_ATTENTION] * (runtime.architecture >= 90) + _ATTENTION
+        self._attention = [SDPBackend.CUDNN_ATTENTION] * (runtime.architecture >= 90) + ANY_LENGTH
 
         def norm(module: Any) -> Affine:
             return module.weight.to(device, torch.float32), module.bias.to(device, torch.float32)
