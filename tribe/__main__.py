@@ -1,3 +1,4 @@
 from tribe.cli import main
 
-raise SystemExit(main())
+if __name__ == "__main__":  # the workers of a local cluster import this module
+    raise SystemExit(main())

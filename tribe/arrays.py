@@ -92,9 +92,7 @@ def starts_with(file: IO[bytes], magic: bytes, offset: int = 0) -> bool:
 def read_npy(file: IO[bytes], name: str, n_bytes: int, check_shape: ShapeCheck) -> NDArray[Any]:
     """Read `.npy` content of `n_bytes`. Nothing is allocated until its header has passed."""
     try:
-        version = npy.read_magic(file)
-        read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read_header(file)
+        shape, dtype = _read_header(file)
         if dtype.hasobject:
             raise TribeError(
                 f"{name} is an array of Python objects, which only pickle reads; save it as float32"
@@ -106,6 +104,12 @@ def read_npy(file: IO[bytes], name: str, n_bytes: int, check_shape: ShapeCheck) 
         return npy.read_array(file, allow_pickle=False)
     except (ValueError, TypeError, SyntaxError, TokenError) as error:
         raise TribeError(DAMAGED) from error
+
+
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read(file)
+    return shape, dtype
 
 
 class Npz:
@@ -130,6 +134,13 @@ class Npz:
                     raise TribeError(DAMAGED)
                 return array
         except (ValueError, RuntimeError) as error:  # flags that claim encryption or an unknown method
+            raise TribeError(DAMAGED) from error
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        try:
+            with self._archive.open(self._members[name]) as file:
+                return _read_header(file)[0]
+        except (ValueError, RuntimeError, TypeError, SyntaxError, TokenError) as error:
             raise TribeError(DAMAGED) from error
 
     def record(self) -> str | None:

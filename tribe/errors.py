@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 
@@ -16,8 +17,37 @@ class TribeWarning(UserWarning):
     """The work went on, but perhaps not as the user expects."""
 
 
+_listener: ContextVar[tuple[list[str], bool] | None] = ContextVar("listener", default=None)
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, TribeWarning, stacklevel=3)
+    messages, quietly = _listener.get() or ([], False)
+    messages.append(message)
+    if not quietly:
+        warnings.warn(message, TribeWarning, stacklevel=3)
+
+
+@contextmanager
+def noting(messages: list[str], *, quietly: bool) -> Iterator[None]:
+    """Add this thread's warnings to the list, as well as or instead of giving them."""
+    token = _listener.set((messages, quietly))
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def as_tribe_error(error: Exception, path: Path | None = None) -> TribeError:
+    """For where no exception may pass: at the top of a command, or between one stimulus and the next."""
+    if isinstance(error, TribeError):
+        return error
+    gist = (str(error).strip().splitlines() or [""])[0]
+    message = f"unexpected {type(error).__name__}: {gist}; run again with --debug for the traceback"
+    if isinstance(error, MemoryError):
+        message = "out of memory; split the input in time, or use a larger machine"
+    ours = TribeError(f"{path}: {message}" if path else message)
+    ours.__cause__ = error
+    return ours
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import numpy as np
 
 from tribe.arrays import MAX_HOURS, RECORD_KEY, Array, as_float32, encode_record, first_non_finite, write_npz
 from tribe.errors import TribeError
-from tribe.staging import as_path, check_writable, write_together
+from tribe.staging import Writer, as_path, check_writable, write_together
 from tribe.words import Word, checked_words
 from tribe_weights.config import FEATURE_RATE, MODALITIES
 
@@ -82,17 +82,29 @@ class Features:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.npz` or `.safetensors` feature file."""
         path = as_path(path)
+        check_feature_name(path)
+        check_writable(path, self.source.paths if self.source else ())
+        write_together({path: self._writer(path)})
+
+    def _writer(self, path: Path) -> Writer:
         arrays: dict[str, Any] = dict(self.arrays)
         if self.duration is not None:
             arrays["duration"] = np.array(self.duration)
-        check_feature_name(path)
         write = write_npz if path.suffix.lower() == ".npz" else _write_safetensors
-        check_writable(path, self.source.paths if self.source else ())
         extractors = self.extractors and dict(self.extractors)
         record = encode_record(
             FORMAT, FORMAT_VERSION, made_up=self.made_up, words=self.words, extractors=extractors
         )
-        write_together({path: lambda part: write(part, arrays, record)})
+        return lambda part: write(part, arrays, record)
+
+    def _summary(self) -> dict[str, Any]:
+        return {
+            "duration": self.duration,
+            "modalities": list(self.arrays),
+            "shapes": {name: array.shape for name, array in self.arrays.items()},
+            "words": len(self.words or ()),
+            "extractors": self.extractors,
+        }
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}={array.shape}" for name, array in self.arrays.items())

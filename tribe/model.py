@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from tribe.network.layouts import fits
 from tribe.network.windows import Windows
 from tribe.options import check_runtime_options, parse_modalities
 from tribe.prediction import Prediction, Progress, Provenance
+from tribe.staging import as_path
 from tribe.stimuli import Stimulus, Words, needing_extraction, opened
 from tribe.stimuli.cache import Cache, cache_folder
 from tribe.stimuli.catalogue import Catalogue, ModelName
@@ -26,6 +27,7 @@ from tribe_weights import Checkpoint
 from tribe_weights.recipes import PUBLISHED_RECIPES, read_recipes
 
 if TYPE_CHECKING:
+    from tribe.batch.pipeline import Outcome
     from tribe.network.runner import Runner
     from tribe.network.runtime import Runtime
     from tribe.stimuli.extraction import Extractor, Stages
@@ -135,6 +137,34 @@ class Model:
             given, names = self._extract(given, _one_callback(progress)), None
         return self._predict(self._windows(given, names), subject_row, progress)
 
+    def predict_many(
+        self,
+        paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        *,
+        subject: int | str | None = None,
+        modalities: str | Iterable[str] | None = None,
+        language: str | None = None,
+        duration: float | None = None,
+    ) -> Iterator[Outcome]:
+        """Predict for files, and for the stimuli in folders: lazily, in order, and in shared batches.
+
+        Each outcome has the `path`, and either its `prediction` or its `error`. `duration` is for the still
+        images among them; the other arguments are those of `predict`.
+        """
+        from tribe.batch import pipeline
+        from tribe.batch.discovery import Discovery
+        from tribe.batch.request import Reading
+
+        subject_row, names = self._subject_row(subject), parse_modalities(modalities)
+        reading = Reading(names, language=language, duration=duration)
+        listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+        tickets = map(pipeline.Ticket, Discovery().stimuli(map(as_path, listed)))
+        read = pipeline.read_ahead(tickets, lambda ticket: reading.open(ticket.found))
+        done = pipeline.predicted(
+            self, read, lambda ticket: self._extract(ticket.value, _one_callback(None)), subject_row, names
+        )
+        return (pipeline.Outcome(ticket.found.path, ticket.value, ticket.error) for ticket in done)
+
     def extract(
         self,
         stimulus: str | os.PathLike[str],
@@ -190,8 +220,17 @@ class Model:
             return Windows.of(features, self.config, modalities)
 
     def _predict(self, windows: Windows, subject_row: int, progress: Progress | None) -> Prediction:
+        for precision in dict.fromkeys((self.precision, "fp32")):
+            if (rows := self._rows([windows], subject_row, precision, progress)[0]) is not None:
+                if precision != self.precision:
+                    warn(f"the {self.precision} result was not finite, so it was computed again in fp32")
+                return self._prediction(windows, rows, subject_row, precision)
+        with weights_errors():
+            self._checkpoint.check_finite()
+        raise TribeError("the result is not finite even in fp32; check the scale of the features and weights")
+
+    def _prediction(self, windows: Windows, data: Array, subject_row: int, precision: str) -> Prediction:
         features, source = windows.features, windows.features.source
-        data, precision = self._finite_rows(windows, subject_row, progress)
         used = [*windows.arrays, *["words"] * ("text" in windows.arrays)]
         provenance = Provenance(
             weights=self.origin.name,
@@ -235,26 +274,18 @@ class Model:
             f"or a name such as {next(iter(subjects))} (`tribe weights info` lists them)"
         )
 
-    def _finite_rows(
-        self, windows: Windows, subject_row: int, progress: Progress | None
-    ) -> tuple[Array, str]:
-        """The rows and the precision that gave them."""
+    def _rows(
+        self, inputs: list[Windows], subject_row: int, precision: str, progress: Progress | None = None
+    ) -> list[Array | None]:
         from tribe.network.runner import Runner
 
         with self._lock, weights_errors():
             self._checkpoint.check_unchanged()
-            for precision in dict.fromkeys((self.precision, "fp32")):
-                if precision not in self._runners:
-                    self._runners[precision] = Runner(
-                        self._checkpoint, replace(self._runtime, precision=precision)
-                    )
-                rows = self._runners[precision].run(windows, subject_row, progress)
-                if rows is not None:
-                    if precision != self.precision:
-                        warn(f"the {self.precision} result was not finite, so it was computed again in fp32")
-                    return rows, precision
-            self._checkpoint.check_finite()
-        raise TribeError("the result is not finite even in fp32; check the scale of the features and weights")
+            if precision not in self._runners:
+                self._runners[precision] = Runner(
+                    self._checkpoint, replace(self._runtime, precision=precision)
+                )
+            return self._runners[precision].run(inputs, subject_row, progress)
 
 
 def _one_callback(progress: Progress | None) -> Stages:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,6 +95,15 @@ class Prediction:
         from tribe import formats
 
         return formats.save(self, [as_path(name) for name in (path, *more)], progress)
+
+    def _summary(self) -> dict[str, Any]:
+        rows, vertices = self.data.shape
+        return {
+            "rows": rows,
+            "vertices": vertices,
+            "repetition_time": self.repetition_time,
+            **vars(self.provenance),
+        }
 
     def __repr__(self) -> str:
         rows, vertices = self.data.shape

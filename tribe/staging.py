@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import secrets
 import shutil
+import socket
+import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -14,6 +18,10 @@ from pathlib import Path
 from tribe.errors import TribeError
 
 Writer = Callable[[Path], object]
+
+TEMPORARY = re.compile(r"\.tribe-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]{12}\.part")  # machine, process, chance
+_MACHINE = f"{zlib.crc32(socket.gethostname().encode()):08x}"
+_ABANDONED = 3600  # seconds without a write
 
 
 def as_path(name: str | os.PathLike[str]) -> Path:
@@ -24,8 +32,11 @@ def as_path(name: str | os.PathLike[str]) -> Path:
     return Path(text)
 
 
-def write_together(writers: Mapping[Path, Writer]) -> None:
-    """Have each writer fill a temporary file beside its destination; rename them once all are complete."""
+def write_together(writers: Mapping[Path, Writer], *, durable: bool = True) -> None:
+    """Have each writer fill a temporary file beside its destination; rename them once all are complete.
+
+    Unless `durable`, a power cut may leave them empty.
+    """
     staged: dict[Path, Path] = {}
     made_folders: list[Path] = []
     try:
@@ -37,8 +48,9 @@ def write_together(writers: Mapping[Path, Writer]) -> None:
             part.touch(exist_ok=False)
             mode = (target if target.exists() else part).stat().st_mode
             write(part)
-            with part.open("rb+") as file:
-                os.fsync(file.fileno())
+            if durable:
+                with part.open("rb+") as file:
+                    os.fsync(file.fileno())
             with suppress(OSError):  # some network and FAT disks have no permissions
                 part.chmod(mode)
         for path, part in staged.items():
@@ -91,6 +103,17 @@ def check_room(sizes: Mapping[Path, int]) -> None:
             )
 
 
+def remove_leftovers(folder: Path) -> None:
+    """Delete the temporary files of killed processes. Of another machine's, only age can tell."""
+    with suppress(OSError), os.scandir(folder) as listing:
+        for entry in listing:
+            if name := TEMPORARY.fullmatch(entry.name):
+                with suppress(OSError):
+                    is_dead = name[1] == _MACHINE and os.name == "posix" and not _is_running(int(name[2]))
+                    if is_dead or time.time() - entry.stat().st_mtime > _ABANDONED:
+                        Path(entry.path).unlink()
+
+
 def _nearest_folder(path: Path) -> Path:
     return next(folder for folder in _real(path).parents if folder.exists())
 
@@ -101,7 +124,15 @@ def _real(path: Path) -> Path:
 
 
 def _temporary_in(folder: Path) -> Path:
-    return folder / f".tribe-{secrets.token_hex(8)}.part"
+    return folder / f".tribe-{_MACHINE}-{os.getpid()}-{secrets.token_hex(6)}.part"
+
+
+def _is_running(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 def _cannot_write(path: Path, error: OSError) -> TribeError:

@@ -24,6 +24,9 @@ def run(capsys, monkeypatch, tmp_path, cortical_weights):
 
 @pytest.fixture
 def files(tmp_path):
+    """All but the receipts."""
     return lambda: sorted(
-        path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()
+        path.relative_to(tmp_path).as_posix()
+        for path in tmp_path.rglob("*")
+        if path.is_file() and ".tribe" not in path.parts
     )

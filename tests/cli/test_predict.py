@@ -68,8 +68,12 @@ def test_a_folder_mirrors_the_inputs_and_gets_one_mask(run, files):
     result = run("predict", *(name for name in files() if name.startswith("in/")), "-o", "out.d/")
     stems = ["[1] é.v2", "a/x", "b/X.safetensors", "b/x.npz"]
     expected = [f"out.d/{stem}{suffix}" for stem in stems for suffix in (".json", ".nii.gz")]
-    assert [name for name in files() if name.startswith("out")] == [*expected, "out.d/cortex_mask.nii.gz"]
-    assert "[1] é.v2.nii.gz" in result.err
+    assert [name for name in files() if name.startswith("out")] == [
+        *expected,
+        "out.d/cortex_mask.nii.gz",
+        "out.d/manifest.tsv",
+    ]
+    assert "4 done" in result.err
     mask, volume = nibabel.load("out.d/cortex_mask.nii.gz"), nibabel.load("out.d/a/x.nii.gz")
     assert (mask.get_data_dtype(), mask.affine.tolist()) == (np.uint8, volume.affine.tolist())
     assert np.array_equal(mask.get_fdata() == 1, volume.get_fdata()[..., 0] != 0)
@@ -78,7 +82,7 @@ def test_a_folder_mirrors_the_inputs_and_gets_one_mask(run, files):
 def test_one_bad_input_of_several_does_not_stop_the_rest(run, files):
     Path("bad.npz").write_bytes(b"PK")
     result = run("predict", "bad.npz", "clip.npz", "-o", "out", "--format", "npz", "--json")
-    assert (result.status, files()) == (1, ["bad.npz", "clip.npz", "out/clip.npz"])
+    assert (result.status, files()) == (1, ["bad.npz", "clip.npz", "out/clip.npz", "out/manifest.tsv"])
     assert ["error" in each for each in json.loads(result.out)["results"]] == [True, False]
 
 
@@ -147,7 +151,7 @@ def test_a_traceback_needs_debug(run):
 
 
 def test_long_work_logs_plain_progress_and_large_volumes_get_a_warning(run, monkeypatch):
-    monkeypatch.setattr(console, "_PLAIN_INTERVAL", 0)
+    monkeypatch.setattr(console, "PLAIN_INTERVAL", 0)
     monkeypatch.setattr(outputs, "LARGE_BYTES", 1e6)
     err = run("predict", "clip.npz", "-o", "b.nii").err
     for line in ("Predicting: 1 of 1\n", "Writing b.nii: 2 of 3\n", "loads all 3 volumes will need"):

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tribe import TribeError, __version__
+from tribe import __version__
 from tribe.cli import cache, console, weights
 from tribe.cli.demo import demo
 from tribe.cli.doctor import doctor
@@ -20,6 +20,7 @@ from tribe.cli.export import export
 from tribe.cli.extract import extract
 from tribe.cli.flags import Debug
 from tribe.cli.predict import predict
+from tribe.errors import as_tribe_error
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for command in (predict, extract, export, demo, doctor):
@@ -58,15 +59,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _explain(error: Any) -> str:
-    if isinstance(error, TribeError):
-        return str(error)
     if hasattr(error, "format_message"):  # a usage error; Typer's releases keep the class in different places
         context = getattr(error, "ctx", None)
         return f"{error.format_message()} See `{context.command_path if context else 'tribe'} --help`."
-    if isinstance(error, MemoryError):
-        return "out of memory; split the input in time, or use a larger machine"
-    gist = (str(error).strip().splitlines() or [""])[0]
-    return f"unexpected {type(error).__name__}: {gist}; run again with --debug for the traceback"
+    return str(as_tribe_error(error))
 
 
 @contextmanager

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from rich.console import Console
@@ -15,20 +17,51 @@ from rich.text import Text
 
 from tribe.errors import TribeWarning
 
-_PLAIN_INTERVAL = 5.0  # seconds between progress lines in a log
-_stderr = Console(stderr=True, highlight=False, soft_wrap=True)
+PLAIN_INTERVAL = 5.0  # seconds between progress lines in a log
+STAGES = {"speech": "Recognising speech", "text": "Reading", "audio": "Listening", "video": "Watching"}
+_FEW = 3
+
+_tallies: list[Counter[str]] = []
+stderr = Console(stderr=True, highlight=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
-    _stderr.print(Text(message))  # as Text, so that brackets in file names are not read as markup
+    stderr.print(Text(message))  # as Text, so that brackets in file names are not read as markup
 
 
 def warning(message: str) -> None:
-    _stderr.print(Text.assemble(("warning: ", "bold yellow"), message))
+    if _is_wanted(message):
+        stderr.print(Text.assemble(("warning: ", "bold yellow"), message))
 
 
 def error(message: str) -> None:
-    _stderr.print(Text.assemble(("error: ", "bold red"), message))
+    if _is_wanted(message):
+        stderr.print(Text.assemble(("error: ", "bold red"), message))
+
+
+def kind_of(message: str) -> str:
+    """What messages share that differ only in their file and their numbers."""
+    return re.sub(r"\d[\d,.]*|\S*[/\\]\S*", "", re.sub(r"^.*?\.\w+: ", "", message))
+
+
+@contextmanager
+def few_of_each_kind() -> Iterator[None]:
+    """A thousand mute videos need not fill the screen; the manifest has each one's line."""
+    _tallies.append(Counter())
+    try:
+        yield
+    finally:
+        _tallies.pop()
+
+
+def _is_wanted(message: str) -> bool:
+    for tally in _tallies:
+        tally[kind_of(message)] += 1
+    return all(tally[kind_of(message)] <= _FEW for tally in _tallies)
+
+
+def stage(name: str) -> AbstractContextManager[Callable[[int, int], None]]:
+    return progress(STAGES[name])
 
 
 def print_json(value: Any) -> None:
@@ -65,7 +98,7 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 
         def log(done: int, total: int) -> None:
             nonlocal last
-            if time.monotonic() - last >= _PLAIN_INTERVAL:
+            if time.monotonic() - last >= PLAIN_INTERVAL:
                 say(f"{label}: {done} of {total}")
                 last = time.monotonic()
 
@@ -80,7 +113,7 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
         bars.BarColumn(),
         bars.TaskProgressColumn(),
         bars.TimeRemainingColumn(),
-        console=_stderr,
+        console=stderr,
         transient=True,
     ) as bar:
         task = bar.add_task(label, total=None)

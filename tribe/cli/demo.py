@@ -36,6 +36,7 @@ def demo(
     """Predict the response to a speech clip, with untrained weights if the published ones cannot be had."""
     from tribe import load
     from tribe.cli.outputs import Destinations
+    from tribe.formats import check_fit
     from tribe.network.layouts import fits
     from tribe.stimuli import as_features
     from tribe_weights import PUBLISHED, UNTRAINED, HubError
@@ -45,7 +46,7 @@ def demo(
         raise TribeError(f"{output}: the demo writes several files; name a folder")
     output = as_path(output)
     example = output / "demo-features.npz"
-    destinations = Destinations([[output / "demo-brain.nii.gz"]], masks=[])
+    destinations = Destinations([output / "demo-brain.nii.gz"], masks=[])
     destinations.check([])
 
     try:
@@ -56,7 +57,7 @@ def demo(
         console.say(f"The published weights are not available. {error}")
         console.say(f"Going on with untrained weights in place of {PUBLISHED}.")
         model = load(UNTRAINED, device=device, backend=backend, precision=precision)
-    destinations.check_fit(model.config.outputs)
+    check_fit(destinations.files, model.config.outputs)
 
     if (average_row := model.config.average_row) is None:
         raise TribeError(f"{model.origin.name} has no average subject; use `tribe predict` with --subject")
@@ -74,7 +75,7 @@ def demo(
         console.say(f"{model.origin.name} does not read the Wav2Vec-BERT features of the demo's clip")
         _made_up_features(model.config).save(example)
         console.say(f"Wrote {example} ({SECONDS} s of made-up features)")
-    result = destinations.write(0, run(model, as_features(example), destinations.files[0], average_row))
+    result = destinations.write(run(model, as_features(example), destinations.files, average_row))
     console.say("Next, with a stimulus of your own: tribe predict clip.mp4 -o brain.nii.gz")
     if as_json:
         console.print_json({"device": model.device, "results": [{"input": str(example), **result}]})

@@ -24,12 +24,12 @@ def export(
 ) -> None:
     """Convert a saved prediction to another format."""
     from tribe import load_prediction
-    from tribe.cli.outputs import Destinations
+    from tribe.cli.outputs import Outputs
 
-    destinations = Destinations.plan(output, formats, [prediction])
+    destinations = Outputs.of_predictions(output, formats).for_one(prediction)
     loaded = load_prediction(prediction)
     destinations.check(list(loaded.inputs))
-    result = destinations.write(0, loaded)
+    result = destinations.write(loaded)
     if loaded.provenance.weights is None:
         console.say(
             f"{prediction} does not say what made it; its TR was taken as {loaded.repetition_time:g} s"

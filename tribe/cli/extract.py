@@ -1,19 +1,15 @@
 """`tribe extract`."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from tribe.cli import console, flags
-from tribe.options import check_runtime_options, parse_modalities
-from tribe.staging import as_path, check_writable, write_together
+from tribe.staging import as_path, check_writable
 
 if TYPE_CHECKING:
-    from tribe import Features
-    from tribe.stimuli.raw import RawStimulus
-    from tribe.words import Word
+    from tribe.batch.request import Request
 
 
 def extract(
@@ -37,7 +33,7 @@ def extract(
     language: flags.Language = None,
     duration: flags.Duration = None,
     weights: flags.Weights = None,
-    device: flags.Device = "auto",
+    device: flags.Devices = "auto",
     backend: flags.Backend = "auto",
     precision: flags.Precision = "auto",
     text_model: flags.TextModel = None,
@@ -46,68 +42,51 @@ def extract(
     speech_model: flags.SpeechModel = None,
     cache_dir: flags.CacheDir = None,
     no_cache: flags.NoCache = False,
+    force: flags.Force = False,
+    dry_run: flags.DryRun = False,
+    shard: flags.Shard = None,
+    scheduler: flags.Scheduler = None,
     as_json: flags.Json = False,
     debug: flags.Debug = False,
 ) -> None:
     """Turn stimuli into feature files, for reuse or for another machine. Needs only the weights' config."""
-    from tribe.cli.inputs import Inputs, stage
-    from tribe.cli.outputs import plan_files
+    from tribe.batch.request import Loading, Reading, Request
+    from tribe.cli import batch
+    from tribe.cli.outputs import Outputs
     from tribe.features import check_feature_name
-    from tribe.model import open_catalogue
-    from tribe.stimuli import needing_extraction
-    from tribe.stimuli.cache import Cache, cache_folder
-    from tribe.stimuli.transcripts import RECOGNISED
 
-    check_runtime_options(device, backend, precision)
-    chosen = parse_modalities(",".join(modalities) if modalities else None)
-    paths = [as_path(path) for path in inputs]
-    files, _ = plan_files(output, formats, paths, ["npz", "safetensors"], check_feature_name)
-    stimuli = Inputs.open(paths, {}, chosen, words, language, duration)
-    for path in (path for own in files for path in own):
-        check_writable(path, stimuli.files)
-    cache = Cache(None if no_cache else cache_folder(cache_dir))
+    options = batch.Options.parse(
+        device, backend, precision, force, dry_run, shard, scheduler, as_json, debug
+    )
     models = {"text": text_model, "audio": audio_model, "video": video_model, "speech": speech_model}
-    catalogue = open_catalogue(weights, models)
-    catalogue.check(stimuli.modalities, stimuli.needs_recognition)
-
-    from tribe.network.runtime import Runtime
-    from tribe.stimuli.extraction import Extractor
-
-    runtime = Runtime.choose(device, backend, precision)
-    extractor = Extractor(catalogue, runtime, cache)
-
-    def extract_one(index: int, given: "Features | RawStimulus") -> dict[str, Any]:
-        stimulus = needing_extraction(given)
-        features, written = extractor.extract(stimulus, stage), list(files[index])
-        if features.words and features.extractors:
-            console.say(f"Took {len(features.words)} words from {features.extractors['words']}")
-        for path in written:
-            features.save(path)
-        console.say(
-            f"Wrote {', '.join(map(str, written))} ({', '.join(features.arrays)}; {stimulus.duration:g} s)"
-        )
-        if features.words and stimulus.needs_recognition:
-            written += _save_words(features.words, written[0].with_suffix(RECOGNISED))
-        return {
-            "outputs": list(map(str, written)),
-            "duration": features.duration,
-            "shapes": {name: array.shape for name, array in features.arrays.items()},
-            "words": len(features.words or ()),
-            "extractors": features.extractors,
-        }
-
-    stimuli.each(extract_one, device=str(runtime.device), as_json=as_json, debug=debug)
+    loading = Loading.of(weights, options.devices[0], backend, precision, models, cache_dir, not no_cache)
+    request = Request("extract", loading, Reading.of(modalities, words, language, duration))
+    paths = [as_path(path) for path in inputs]
+    outputs = Outputs.parse(output, formats, ["npz", "safetensors"], check_feature_name)
+    if options.call_for_a_run(request, paths, outputs):
+        batch.run(request, paths, outputs, options)
+    else:
+        result = _extract_one(request, paths[0], outputs.for_one(paths[0]).files)
+        if as_json:
+            console.print_json(result)
 
 
-def _save_words(words: "tuple[Word, ...]", path: Path) -> list[Path]:
-    """A file that is there already may hold corrections, so it is never replaced."""
-    from tribe.stimuli.transcripts.tables import as_table
+def _extract_one(request: "Request", path: Path, files: list[Path]) -> dict[str, Any]:
+    from tribe.stimuli import needing_extraction
+    from tribe.stimuli.transcripts import save_recognised
 
-    table = as_table(words).encode()
-    check_writable(path)
-    if path.exists() and path.read_bytes() != table:
-        console.warning(f"{path} has other words and was kept, but not used; to use it, add --words {path}")
-        return []
-    write_together({path: partial(Path.write_bytes, data=table)})
-    console.say(f"Wrote {path}; after correcting it, run again with --words {path}")
-    return [path]
+    stimulus = needing_extraction(request.reading.open_alone(path))
+    for file in files:
+        check_writable(file, stimulus.source.paths)
+    extractor = request.loading.extractor()
+    features = extractor.extract(stimulus, console.stage)
+    if features.words and features.extractors:
+        console.say(f"Took {len(features.words)} words from {features.extractors['words']}")
+    for file in files:
+        features.save(file)
+    console.say(f"Wrote {', '.join(map(str, files))} ({', '.join(features.arrays)}; {stimulus.duration:g} s)")
+    if features.words and stimulus.needs_recognition and (table := save_recognised(features.words, files[0])):
+        console.say(f"Wrote {table}; after correcting it, run again with --words {table}")
+        files = [*files, table]
+    result = {"input": str(path), "outputs": list(map(str, files)), **features._summary()}
+    return {"device": extractor.device, "results": [result]}

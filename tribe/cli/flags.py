@@ -7,9 +7,9 @@ from typer import Option
 
 from tribe.options import BACKENDS, PRECISIONS, SPEECH_MODEL
 
-_INPUT, _MODEL, _EXTRACTORS = "Input", "Model", "Extractors"
+_INPUT, _MODEL, _EXTRACTORS, _FOLDERS = "Input", "Model", "Extractors", "Folders"
 
-STIMULI = "Video, sound, a still image, plain text, a timed transcript"
+STIMULI = "Video, sound, a still image, plain text, a timed transcript, a folder of them"
 
 Outputs = Annotated[
     list[str],
@@ -94,5 +94,27 @@ CacheDir = Annotated[
 NoCache = Annotated[
     bool, Option("--no-cache", help="Neither reuse nor keep features.", rich_help_panel=_EXTRACTORS)
 ]
+Devices = Annotated[
+    str,
+    Option(
+        "--device",
+        metavar="NAME",
+        help="auto, cpu, cuda, cuda:N, mps. A list such as cuda:0,cuda:1 shares a folder out.",
+        rich_help_panel=_MODEL,
+    ),
+]
+Force = Annotated[bool, Option("--force", help="Redo what is up to date too.", rich_help_panel=_FOLDERS)]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="List what would be done, and its duration.", rich_help_panel=_FOLDERS)
+]
+Shard = Annotated[
+    str | None,
+    Option(metavar="I/N", help="Do only part I of N, counted from 0.", rich_help_panel=_FOLDERS),
+]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.", rich_help_panel=_FOLDERS),
+]
+Bids = Annotated[bool, Option("--bids", help="Write a BIDS derivative data set.", rich_help_panel=_FOLDERS)]
 Json = Annotated[bool, Option("--json", help="Print a summary as JSON on stdout.")]
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]

@@ -7,12 +7,12 @@ from typer import Argument, Option
 
 from tribe.cli import console, flags
 from tribe.errors import TribeError
-from tribe.options import check_runtime_options, parse_modalities
 from tribe.staging import as_path
 
 if TYPE_CHECKING:
     from tribe import Features, Model, Prediction
-    from tribe.stimuli.raw import RawStimulus
+    from tribe.batch.request import Request
+    from tribe.cli.outputs import Destinations
 
 
 def _one_modality(name: str) -> Any:
@@ -47,7 +47,7 @@ def predict(
             rich_help_panel="Model",
         ),
     ] = None,
-    device: flags.Device = "auto",
+    device: flags.Devices = "auto",
     backend: flags.Backend = "auto",
     precision: flags.Precision = "auto",
     text_model: flags.TextModel = None,
@@ -56,61 +56,70 @@ def predict(
     speech_model: flags.SpeechModel = None,
     cache_dir: flags.CacheDir = None,
     no_cache: flags.NoCache = False,
+    force: flags.Force = False,
+    dry_run: flags.DryRun = False,
+    shard: flags.Shard = None,
+    scheduler: flags.Scheduler = None,
+    bids: flags.Bids = False,
     as_json: flags.Json = False,
     debug: flags.Debug = False,
 ) -> None:
     """Predict the brain's response to video, sound, an image, words, or their features."""
-    from tribe import Features, load
-    from tribe.cli.inputs import Inputs, stage
-    from tribe.cli.outputs import Destinations
-    from tribe.formats import check_sizes
-    from tribe.model import open_catalogue
-    from tribe.network.windows import row_count
+    from tribe.batch.discovery import Found
+    from tribe.batch.request import Loading, Reading, Request
+    from tribe.cli import batch
+    from tribe.cli.outputs import Outputs
 
-    check_runtime_options(device, backend, precision)
-    chosen = parse_modalities(",".join(modalities) if modalities else None)
+    options = batch.Options.parse(
+        device, backend, precision, force, dry_run, shard, scheduler, as_json, debug
+    )
+    models = {"text": text_model, "audio": audio_model, "video": video_model, "speech": speech_model}
+    loading = Loading.of(weights, options.devices[0], backend, precision, models, cache_dir, not no_cache)
+    request = Request("predict", loading, Reading.of(modalities, words, language, duration), subject, bids)
     given = {"text": text_features, "audio": audio_features, "video": video_features}
-    separate = {name: files[0] for name, files in given.items() if files}
+    separate = {name: as_path(files[0]) for name, files in given.items() if files}
     if repeated := [name for name, files in given.items() if files and len(files) > 1]:
         raise TribeError(f"--{repeated[0]}-features is given twice; it takes one file, of one stimulus")
     if inputs and separate:
         raise TribeError("give either inputs or --text-, --audio- and --video-features, not both")
     if not inputs and not separate:
         raise TribeError("there is no input; try `tribe predict clip.mp4 -o brain.nii.gz`")
-    paths = [as_path(path) for path in inputs or separate.values()]
-    destinations = Destinations.plan(output, formats, paths[:1] if separate else paths)
-    stimuli = Inputs.open(paths, separate, chosen, words, language, duration)
-    destinations.check(stimuli.files)
+    paths = [as_path(path) for path in inputs] if inputs else list(separate.values())[:1]
+    outputs = Outputs.of_predictions(output, formats)
+    if options.call_for_a_run(request, paths, outputs):
+        found = Found.of_arrays(paths[0].with_suffix(""), separate) if separate else None
+        batch.run(request, paths, outputs, options, found)
+    else:
+        result = _predict_one(request, separate or paths[0], outputs.for_one(paths[0]))
+        if as_json:
+            console.print_json(result)
 
-    models = {"text": text_model, "audio": audio_model, "video": video_model, "speech": speech_model}
-    if stimuli.modalities:  # a gated backbone shows before the weights are downloaded
-        open_catalogue(weights, models).check(stimuli.modalities, stimuli.needs_recognition)
-    model = load(
-        weights,
-        device=device,
-        backend=backend,
-        precision=precision,
-        cache_dir=cache_dir,
-        cache=not no_cache,
-        **{f"{role}_model": name for role, name in models.items()},
-    )
-    destinations.check_fit(model.config.outputs)
-    subject_row = model._subject_row(subject)
-    if stimuli.modalities:
-        model._extractor_for(stimuli.modalities)
 
-    def predict_one(index: int, given: "Features | RawStimulus") -> dict[str, Any]:
-        files = destinations.files[index]
-        if isinstance(given, Features):
-            return destinations.write(index, run(model, given, files, subject_row, chosen))
-        check_sizes(files, row_count(given.duration, model.config), model.config.outputs)
-        features = model._extract(given, stage)
+def _predict_one(
+    request: "Request", stimulus: Path | dict[str, Path], destinations: "Destinations"
+) -> dict[str, Any]:
+    from tribe import Features
+    from tribe.formats import check_fit, check_sizes
+    from tribe.network.windows import row_count
+
+    given, chosen = request.reading.open_alone(stimulus), request.reading.modalities
+    destinations.check(given.source.paths if given.source else ())
+    if not isinstance(given, Features):  # a gated backbone shows before the weights are downloaded
+        request.loading.catalogue().check(given.modalities, given.needs_recognition)
+    model = request.loading.model()
+    check_fit(destinations.files, model.config.outputs)
+    subject_row = model._subject_row(request.subject)
+    if isinstance(given, Features):
+        features = given
+    else:
+        check_sizes(destinations.files, row_count(given.duration, model.config), model.config.outputs)
+        features, chosen = model._extract(given, console.stage), None
         if features.words and features.extractors:
             advice = "; `tribe extract` saves them for correcting" * given.needs_recognition
             console.say(f"Took {len(features.words)} words from {features.extractors['words']}{advice}")
-        return destinations.write(index, run(model, features, files, subject_row))
-
-    stimuli.each(predict_one, device=model.device, as_json=as_json, debug=debug)
+    result = destinations.write(run(model, features, destinations.files, subject_row, chosen))
+    name = str(stimulus) if isinstance(stimulus, Path) else ", ".join(map(str, stimulus.values()))
+    return {"device": model.device, "results": [{"input": name, **result}]}
 
 
 def run(

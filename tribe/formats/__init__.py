@@ -31,6 +31,7 @@ FORMATS = (
     Format(".npy", arrays.write_npy, arrays.check),
     Format(".npz", arrays.write_npz, arrays.check),
 )
+MASK_NAME = "cortex_mask.nii.gz"
 # Refused by name, so that they are not taken for a NIfTI volume.
 _CIFTI = (".dtseries.nii", ".dscalar.nii", ".ptseries.nii")
 
@@ -64,6 +65,13 @@ def check_destinations(paths: Iterable[Path], inputs: tuple[Path, ...]) -> None:
         raise TribeError(f"{min(both)} would be both a file and a folder; name the outputs differently")
 
 
+def check_fit(paths: Iterable[Path], n_vertices: int) -> None:
+    for path in paths:
+        if format_of(path).is_volume:
+            with about(path):
+                nifti.check_vertices(n_vertices)
+
+
 def check_sizes(paths: Iterable[Path], n_rows: int, n_vertices: int) -> None:
     """What can be told once the prediction's shape is known."""
     check_room({path: n_rows * (format_of(path).row_bytes or 4 * n_vertices) for path in paths})
@@ -72,6 +80,12 @@ def check_sizes(paths: Iterable[Path], n_rows: int, n_vertices: int) -> None:
 def save(prediction: Prediction, paths: list[Path], progress: Progress | None) -> list[Path]:
     check_destinations(paths, prediction.inputs)
     check_sizes(paths, *prediction.data.shape)
+    write_together(files := writers(prediction, paths, progress))
+    return list(files)
+
+
+def writers(prediction: Prediction, paths: list[Path], progress: Progress | None) -> dict[Path, Writer]:
+    """For each path, and for its sidecar."""
     writers: dict[Path, Writer] = {}
     for path in paths:
         known = format_of(path)
@@ -79,9 +93,8 @@ def save(prediction: Prediction, paths: list[Path], progress: Progress | None) -
             known.check(prediction)
         writers[path] = partial(_write, known, prediction, progress)
         if companion := sidecar_of(path):
-            writers[companion] = partial(sidecar.write, prediction)
-    write_together(writers)
-    return list(writers)
+            writers[companion] = partial(sidecar.write, prediction, companion.name)
+    return writers
 
 
 def _write(known: Format, prediction: Prediction, progress: Progress | None, path: Path) -> None:

@@ -64,6 +64,11 @@ def load_prediction(path: str | os.PathLike[str]) -> Prediction:
         return Prediction(data, inputs=(path,), **known)
 
 
+def is_prediction(archive: arrays.Npz) -> bool:
+    names = {name.lower() for name in archive.names}
+    return KEY in names and not names & {"text", "audio", "video"}
+
+
 def _read_npz(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Any]]:
     """The rows, and whatever else the file tells about the Prediction."""
     archive = arrays.Npz(file)

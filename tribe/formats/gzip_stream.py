@@ -6,13 +6,14 @@ stream. A member per piece would be simpler, but browser viewers such as NiiVue 
 
 from __future__ import annotations
 
-import os
 import struct
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any
+
+from tribe.threads import core_count
 
 try:
     from isal import isal_zlib
@@ -25,8 +26,7 @@ _MAX_THREADS = 16
 
 
 def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MAX_THREADS)
+    return min(core_count(), _MAX_THREADS)
 
 
 def write_gzip(

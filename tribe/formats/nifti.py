@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gzip
 import math
 from pathlib import Path
@@ -83,10 +84,15 @@ def write_compressed(prediction: Prediction, path: Path, progress: Progress | No
 
 def write_mask(path: Path) -> None:
     """The voxels that predictions fill, as uint8 `.nii.gz`."""
+    path.write_bytes(_mask_bytes())
+
+
+@functools.cache
+def _mask_bytes() -> bytes:
     header = _spatial_header(Nifti1Header(), MNI152_2MM.shape, "Cortex that tribe's predictions fill")
     header.set_data_dtype(np.uint8)
     image = Nifti1Image(standard_projection().mask(), MNI152_2MM.affine, header)
-    path.write_bytes(gzip.compress(image.to_bytes(), mtime=0))
+    return gzip.compress(image.to_bytes(), mtime=0)
 
 
 def _spatial_header(header: Nifti1Header, shape: tuple[int, ...], description: str) -> Nifti1Header:

@@ -15,8 +15,8 @@ from tribe.prediction import Prediction
 VERSION_KEY, FORMAT_VERSION = "TribeSidecarVersion", 1
 
 
-def write(prediction: Prediction, path: Path) -> None:
-    path.write_text(json.dumps(_describe(prediction), indent=2) + "\n", encoding="utf-8")
+def write(prediction: Prediction, name: str, path: Path) -> None:
+    path.write_text(json.dumps(_describe(prediction, name), indent=2) + "\n", encoding="utf-8")
 
 
 def check_replaceable(path: Path) -> None:
@@ -35,7 +35,7 @@ def is_ours(path: Path) -> bool:
     return isinstance(content, dict) and VERSION_KEY in content
 
 
-def _describe(prediction: Prediction) -> dict[str, Any]:
+def _describe(prediction: Prediction, name: str) -> dict[str, Any]:
     made = prediction.provenance
     subjects = {"average": "an average subject", None: "an unrecorded subject, with unrecorded weights"}
     subject = subjects.get(made.subject, f"subject {made.subject}")
@@ -43,11 +43,13 @@ def _describe(prediction: Prediction) -> dict[str, Any]:
     if made.caveat:
         description = f"{made.caveat}: these numbers say nothing about a brain. {description}"
     first_file = re.sub(r"(\.\w+), .*", r"\1", made.stimulus or "")
+    label = re.search(r"_task-([A-Za-z0-9]+)_", name)  # in BIDS, the two must agree
+    task = label[1] if label else re.sub(r"[\W_]", "", Path(first_file).stem, flags=re.ASCII)
     return {
         "Description": description,
         "RepetitionTime": prediction.repetition_time,
         "StartTime": 0.0,
-        "TaskName": re.sub(r"[\W_]", "", Path(first_file).stem, flags=re.ASCII) or "unknown",
+        "TaskName": task or "unknown",
         "SkullStripped": True,
         "Resolution": "2 mm isotropic, on FSL's MNI152NLin6Asym grid",
         "Units": "arbitrary",

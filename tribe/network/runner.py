@@ -1,8 +1,8 @@
-"""One network on its device, run over all the windows of an input in batches that fit."""
+"""One network on its device, run over the windows of its inputs in batches that fit."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from tribe.errors import TribeError, warn
 from tribe.network.graphs import Graphs
 from tribe.network.plain import PlainNetwork
 from tribe.network.runtime import DTYPES, Runtime, isolated
-from tribe.network.windows import Windows
+from tribe.network.windows import Windows, stacked
 from tribe.prediction import Progress
 from tribe_weights import Checkpoint
 
@@ -35,37 +35,43 @@ class Runner:
         self._network: Network | None = None
         self._graphs: Graphs | None = None
         self._subject_row: int | None = None
+        self._max_batch = MAX_BATCH[runtime.device.type]
 
-    def run(self, windows: Windows, subject_row: int, progress: Progress | None = None) -> Array | None:
-        """All rows as (rows, V), or None as soon as one is not finite."""
+    def run(
+        self, inputs: Sequence[Windows], subject_row: int, progress: Progress | None = None
+    ) -> list[Array | None]:
+        """Each input's rows as (rows, V), or None if one is not finite. The inputs share batches."""
         config, device = self._checkpoint.config, self._runtime.device
-        rows = np.empty((windows.n_rows, config.outputs), np.float32)
-        done, max_batch = 0, MAX_BATCH[device.type]
+        rows = [np.empty((windows.n_rows, config.outputs), np.float32) for windows in inputs]
+        places = [(owner, index) for owner, windows in enumerate(inputs) for index in range(len(windows))]
+        done, failed = 0, set[int]()
         with isolated(device):
-            while done < len(windows):
-                count = min(max_batch, len(windows) - done)
-                kept = rows[done * config.window_rows : (done + count) * config.window_rows]
+            while done < len(places) and len(failed) < len(inputs):
+                batch = places[done : done + self._max_batch]
                 try:
-                    forward = self._forward(subject_row)
-                    out = forward(*map(torch.from_numpy, windows.batch(done, count))).flatten(0, 1)[
-                        : len(kept)
-                    ]
-                    if not out.isfinite().all():
-                        return None
-                    torch.from_numpy(kept).copy_(out)
+                    features, present = stacked([(inputs[owner], index) for owner, index in batch])
+                    out = self._forward(subject_row)(torch.from_numpy(features), torch.from_numpy(present))
+                    is_finite = out.isfinite().all(dim=2).cpu()
                 except torch.OutOfMemoryError as error:
-                    if count == 1:
-                        raise TribeError(
-                            f"{device} is out of memory; free some, or use the cpu device"
-                        ) from error
-                    max_batch = 1 << (count - 1).bit_length() - 1
-                    self._graphs = None
-                    warn(f"{device} is short of memory; going on with batches of {max_batch}")
+                    self._shrink(len(batch), error)
                     continue
-                done += count
+                for (owner, index), window, finite in zip(batch, out, is_finite, strict=True):
+                    kept = rows[owner][index * config.window_rows : (index + 1) * config.window_rows]
+                    torch.from_numpy(kept).copy_(window[: len(kept)])
+                    if not finite[: len(kept)].all():
+                        failed.add(owner)
+                done += len(batch)
                 if progress:
-                    progress(done, len(windows))
-        return rows
+                    progress(done, len(places))
+        return [None if owner in failed else own for owner, own in enumerate(rows)]
+
+    def _shrink(self, too_many: int, error: Exception) -> None:
+        """For good, or each batch of a folder would run out again."""
+        device = self._runtime.device
+        if too_many == 1:
+            raise TribeError(f"{device} is out of memory; free some, or use the cpu device") from error
+        self._max_batch, self._graphs = 1 << (too_many - 1).bit_length() - 1, None
+        warn(f"{device} is short of memory; going on with batches of {self._max_batch}")
 
     def _forward(self, subject_row: int) -> Callable[[Tensor, Tensor], Tensor]:
         """What turns a batch on the host into rows on the device."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,19 +65,24 @@ class Windows:
     def __len__(self) -> int:
         return math.ceil(self.n_rows / self.config.window_rows)
 
-    def batch(self, first: int, count: int) -> tuple[Array, NDArray[np.bool_]]:
-        """features [count, C, T], zero past a modality's end, and present [count, M]."""
-        steps = self.config.window_steps
-        features = np.zeros((count, self.config.input_channels, steps), np.float32)
-        channel = 0
+    def fill(self, index: int, features: Array) -> None:
+        """Put a window into zeros of [C, T]."""
+        steps, channel = self.config.window_steps, 0
         for name, size in self.config.inputs.items():
             if name in self.arrays:
-                for i in range(count):
-                    piece = self.arrays[name][:, (first + i) * steps : (first + i + 1) * steps]
-                    features[i, channel : channel + size.channels, : piece.shape[1]] = piece
+                piece = self.arrays[name][:, index * steps : (index + 1) * steps]
+                features[channel : channel + size.channels, : piece.shape[1]] = piece
             channel += size.channels
-        # Present means present anywhere in the input, also in a window that holds none of it.
-        return features, np.tile([name in self.arrays for name in self.config.features], (count, 1))
+
+
+def stacked(chosen: Sequence[tuple[Windows, int]]) -> tuple[Array, NDArray[np.bool_]]:
+    """features [count, C, T] and present [count, M], for windows of any inputs."""
+    config = chosen[0][0].config
+    features = np.zeros((len(chosen), config.input_channels, config.window_steps), np.float32)
+    for (windows, index), place in zip(chosen, features, strict=True):
+        windows.fill(index, place)
+    # Present means present anywhere in the input, also in a window that holds none of it.
+    return features, np.array([[name in windows.arrays for name in config.features] for windows, _ in chosen])
 
 
 def row_count(duration: float, config: Config) -> int:

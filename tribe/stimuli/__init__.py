@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tribe.errors import TribeError
+from tribe.errors import TribeError, about
 from tribe.features import Features
 from tribe.staging import as_path
 from tribe.stimuli import kinds
 from tribe.stimuli.feature_files import from_mapping, read_feature_file
+from tribe.stimuli.modality_files import arrays_among
 
 if TYPE_CHECKING:
     from tribe.stimuli.raw import RawStimulus
@@ -52,10 +54,18 @@ def as_features(stimulus: Stimulus) -> Features:
     if isinstance(stimulus, Features):
         return stimulus
     if isinstance(stimulus, str | os.PathLike):
-        return read_feature_file(as_path(stimulus))
+        path = as_path(stimulus)
+        return _read_folder(path) if os.path.isdir(path) else read_feature_file(path)  # noqa: PTH112 (never raises)
     if isinstance(stimulus, Mapping):
         return from_mapping(stimulus)
     raise TribeError(
         f"a {type(stimulus).__name__} is no stimulus; give a path, tribe.Features, "
         "or a mapping such as {'audio': array}"
     )
+
+
+def _read_folder(folder: Path) -> Features:
+    with about(folder):
+        if not (arrays := arrays_among(sorted(folder.glob("*")))):
+            raise TribeError("this is a folder; for the stimuli in it, write to a folder or use predict_many")
+    return from_mapping(arrays)

@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 from tribe.arrays import Npz, decode_record, encode_record, reading, write_npz
 from tribe.errors import TribeError, warn
 from tribe.features import Source
-from tribe.staging import as_path, write_together
+from tribe.staging import TEMPORARY, as_path, write_together
 from tribe_weights.backbones import Backbone
 
 FORMAT, FORMAT_VERSION = "cache", 1  # raise the version whenever the same key would get other numbers
 KINDS = ("text", "audio", "video", "speech", "digests")
-_OURS = re.compile(r"[0-9a-f]{64}\.npz|\.tribe-[0-9a-f]{16}\.part")
+_OURS = re.compile(rf"[0-9a-f]{{64}}\.npz|{TEMPORARY.pattern}")
 
 Entry = dict[str, NDArray[Any]]
 
@@ -41,14 +41,14 @@ def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
 class Cache:
     """Without a folder, it holds nothing."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None, *, writable: bool = True) -> None:
+        self.folder, self._writable = folder, writable
         self._digests: dict[Backbone, str] = {}
         self._has_warned = False
 
     def shelf(self, backbone: Backbone, *settings: Any, check: Callable[[], None] = lambda: None) -> Shelf:
         """The entries of one model under one set of settings. `check` raises if they no longer hold."""
-        identity = self._identity(backbone) if self.folder else None
+        identity = self.identity(backbone) if self.folder else None
         return Shelf(self, backbone.role, [identity, *settings], check)
 
     def get(self, kind: str, key: Any) -> Entry | None:
@@ -63,7 +63,7 @@ class Cache:
         return None
 
     def put(self, kind: str, key: Any, entry: Entry) -> None:
-        if (path := self._path(kind, key)) is None:
+        if (path := self._path(kind, key)) is None or not self._writable:
             return
         record = encode_record(FORMAT, FORMAT_VERSION, key=path.stem, arrays=list(entry))
         try:
@@ -83,12 +83,12 @@ class Cache:
         digest = hashlib.sha256(json.dumps([FORMAT_VERSION, key]).encode()).hexdigest()
         return self.folder and self.folder / kind / digest[:2] / f"{digest}.npz"
 
-    def _identity(self, backbone: Backbone) -> str:
+    def identity(self, backbone: Backbone) -> str:
         if backbone not in self._digests:
-            self._digests[backbone] = backbone.revision or " ".join(map(self._digest, backbone.files))
+            self._digests[backbone] = backbone.revision or " ".join(map(self.digest, backbone.files))
         return self._digests[backbone]
 
-    def _digest(self, path: Path) -> str:
+    def digest(self, path: Path) -> str:
         """Weights run to gigabytes, so a file is read again only when it has changed."""
         stat = path.stat()
         key = [stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]

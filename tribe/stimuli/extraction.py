@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,6 +12,7 @@ from tribe.network.runtime import Runtime
 from tribe.prediction import Progress
 from tribe.stimuli.cache import Cache
 from tribe.stimuli.catalogue import Catalogue
+from tribe.stimuli.extractors import audio, video
 from tribe.stimuli.extractors.audio import AudioJob
 from tribe.stimuli.extractors.jobs import Job, announce_wait
 from tribe.stimuli.extractors.residents import Residents
@@ -30,7 +31,7 @@ class Extractor:
     """Not for several threads at once."""
 
     def __init__(self, catalogue: Catalogue, runtime: Runtime, cache: Cache) -> None:
-        self.catalogue = catalogue
+        self.catalogue, self.device = catalogue, str(runtime.device)
         self._residents, self._cache = Residents(runtime), cache
 
     def extract(self, stimulus: RawStimulus, stages: Stages) -> Features:
@@ -67,6 +68,17 @@ class Extractor:
             source=stimulus.source,
         )
 
+    def announce_many(self, lengths: Iterable[tuple[float, Iterable[str]]]) -> None:
+        """The wait for stimuli of these seconds and modalities. Their words are not known yet."""
+        costs = {"audio": audio.operations_for, "video": video.operations_for}
+        operations = sum(
+            costs[name](self.catalogue.find(name), seconds)
+            for seconds, modalities in lengths
+            for name in modalities
+            if name in costs and name in self.catalogue.recipes
+        )
+        announce_wait(operations, self._residents.runtime, "all stimuli together, unless they are cached")
+
     def _readable(self, stimulus: RawStimulus) -> list[str]:
         read = [name for name in MODALITIES if name in self.catalogue.recipes]
         unread = " and ".join(name for name in stimulus.modalities if name not in read)
@@ -87,7 +99,9 @@ class Extractor:
         return AudioJob(stimulus, *means) if modality == "audio" else VideoJob(stimulus, *means)
 
     def _announce(self, jobs: Mapping[str, Job | None], stimulus: RawStimulus) -> None:
-        announce_wait(filter(None, jobs.values()), self._residents.runtime, stimulus.path)
+        announce_wait(
+            sum(job.operations for job in jobs.values() if job), self._residents.runtime, stimulus.path
+        )
 
 
 def _tell_about_words(

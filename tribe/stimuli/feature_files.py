@@ -19,7 +19,7 @@ from tribe.arrays import (
     starts_with,
 )
 from tribe.errors import TribeError, warn
-from tribe.features import FORMAT, FORMAT_VERSION, Features, Source, check_shape
+from tribe.features import FORMAT, FORMAT_VERSION, Features, Source, check_shape, checked_duration
 from tribe.staging import as_path
 from tribe.stimuli import kinds
 from tribe.stimuli.modality_files import read_modality_file
@@ -46,6 +46,27 @@ def read_feature_file(path: Path) -> Features:
             suffixes = ", ".join(kinds.RAW + kinds.FEATURES)
             raise TribeError(f"not a feature file, nor a stimulus by its suffix; give one of {suffixes}")
         return Features(**values, **_recorded(record), source=Source.of([path]))
+
+
+def peek(path: Path) -> tuple[float | None, list[tuple[int, ...]]]:
+    """A feature file's duration, if it states one, and its arrays' shapes."""
+    from safetensors import SafetensorError, safe_open
+
+    with reading(path) as file:
+        if starts_with(file, b"PK"):
+            archive = Npz(file)
+            keys = _known_keys(archive.names, "")
+            duration = archive.read(keys.pop("duration"), check_scalar) if "duration" in keys else None
+            shapes = [archive.shape(name) for name in keys.values()]
+        else:
+            try:
+                with safe_open(path, framework="numpy") as tensors:
+                    keys = _known_keys(tensors.keys(), "")
+                    duration = tensors.get_tensor(keys.pop("duration")) if "duration" in keys else None
+                    shapes = [tuple(tensors.get_slice(name).get_shape()) for name in keys.values()]
+            except (SafetensorError, TypeError) as error:
+                raise TribeError(DAMAGED) from error
+        return None if duration is None else checked_duration(duration), shapes
 
 
 def from_mapping(given: Mapping[str, Any]) -> Features:

@@ -11,7 +11,8 @@ IMAGE = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
 TIMED_WORDS = (".tsv", ".csv", ".json", ".srt", ".vtt")  # in order of preference beside a media file
 PLAIN_TEXT = (".txt",)
 FEATURES = (".npz", ".safetensors")
-RAW = (*VIDEO, *SOUND, *IMAGE, *TIMED_WORDS, *PLAIN_TEXT)
+MEDIA = (*VIDEO, *SOUND, *IMAGE)
+RAW = (*MEDIA, *TIMED_WORDS, *PLAIN_TEXT)
 
 
 def is_raw(path: Path) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import math
 import pickle
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,7 +15,18 @@ import numpy as np
 from tribe.arrays import DAMAGED, Array, read_npy, reading, starts_with
 from tribe.errors import TribeError, about
 from tribe.features import MAX_VALUES, check_shape, checked_array
-from tribe_weights.config import FEATURE_RATE
+from tribe_weights.config import FEATURE_RATE, MODALITIES
+
+_NAME = re.compile(r"(?i)(text|audio|video)([_-]?features?)?\.(npy|pt|bin)")
+
+
+def arrays_among(files: Iterable[Path]) -> dict[str, Path]:
+    """The files of one folder that are named for a modality, such as text.npy or audio_features.bin."""
+    found: dict[str, Path] = {}
+    for file in files:
+        if (name := _NAME.fullmatch(file.name)) and found.setdefault(name[1].lower(), file) != file:
+            raise TribeError(f"{found[name[1].lower()].name} and {file.name} are for one modality; keep one")
+    return {name: found[name] for name in MODALITIES if name in found}
 
 
 def read_modality_file(path: Path, name: str) -> Array:

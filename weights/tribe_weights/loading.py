@@ -61,6 +61,19 @@ def load_recipes(weights: str | os.PathLike[str] = PUBLISHED) -> dict[str, Recip
         raise WeightsError(f"{weights}: {error}") from error
 
 
+def identifying(weights: str, *, download: bool) -> list[str | Path]:
+    """What tells this checkpoint from every other, found without torch: its commit, or its files."""
+    if weights == UNTRAINED:
+        return [UNTRAINED]
+    if is_on_hub(weights):
+        if (file := hub.fetch(weights) if download else hub.cached(weights)) is None:
+            raise WeightsError(f"{weights}: not in the cache")
+        return [file.parent.name]
+    file = _local_file(weights, _weights_in)
+    beside = () if read_embedded(read_metadata(file), file) else (CONFIG_NAME, *build_args_names(file.name))
+    return [file, *(path for path in map(file.with_name, beside) if path.exists())]
+
+
 def is_on_hub(name: str) -> bool:
     """Whether `load` would look for this name on the hub."""
     return hub.is_hub_id(name) and not os.path.lexists(name)

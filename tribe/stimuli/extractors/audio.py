@@ -24,6 +24,11 @@ from tribe_weights.recipes import Groups
 _ROWS_A_SECOND, _BLOCK_PARAMETERS = 50, 23
 
 
+def operations_for(backbone: Backbone, seconds: float) -> float:
+    sizes = backbone.width, backbone.depth, _BLOCK_PARAMETERS
+    return sum(block_operations(_ROWS_A_SECOND * chunk.duration, *sizes) for chunk in chunks_of(seconds))
+
+
 class AudioJob:
     def __init__(
         self, stimulus: RawStimulus, backbone: Backbone, groups: Groups, residents: Residents, cache: Cache
@@ -38,8 +43,7 @@ class AudioJob:
 
     @property
     def operations(self) -> float:
-        sizes = self._backbone.width, self._backbone.depth, _BLOCK_PARAMETERS
-        return sum(block_operations(_ROWS_A_SECOND * chunk.duration, *sizes) for chunk in self._left)
+        return sum(operations_for(self._backbone, chunk.duration) for chunk in self._left)
 
     def run(self, progress: Progress) -> Array:
         with closing(waves(self._media, self._left)) as decoded:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Iterable
 from typing import Protocol
 
 import torch
@@ -28,8 +27,7 @@ def block_operations(tokens: float, width: int, depth: int, parameters: float = 
     return depth * tokens * width * (2 * parameters * width + 4 * tokens)
 
 
-def announce_wait(jobs: Iterable[Job], runtime: Runtime, where: object) -> None:
-    operations = sum(job.operations for job in jobs)
+def announce_wait(operations: float, runtime: Runtime, where: object) -> None:
     if runtime.device.type != "cpu" or operations < _TRIFLING:
         return
     seconds = operations / (_SHARE_OF_PEAK * _operations_per_second(runtime.precision))

@@ -21,9 +21,19 @@ from tribe.stimuli.media import frames
 from tribe.stimuli.media.images import read_image
 from tribe.stimuli.raw import RawStimulus
 from tribe_weights.backbones import Backbone
+from tribe_weights.config import FEATURE_RATE
 from tribe_weights.recipes import Groups
 
 SAVE_INTERVAL = 20.0  # seconds. A CPU needs hours for a chunk, so unfinished ones are cached too.
+
+
+def operations_for(backbone: Backbone, seconds: float) -> float:
+    config, side = backbone.config, backbone.size("crop_size") // backbone.config.get("patch_size", 16)
+    tokens, parameters = (
+        frames.CLIP_FRAMES // config.get("tubelet_size", 2) * side**2,
+        4 + 2 * config.get("mlp_ratio", 4),
+    )
+    return FEATURE_RATE * seconds * block_operations(tokens, backbone.width, backbone.depth, parameters)
 
 
 class VideoJob:
@@ -43,13 +53,8 @@ class VideoJob:
 
     @property
     def operations(self) -> float:
-        config, width = self._backbone.config, self._backbone.width
-        tokens = frames.CLIP_FRAMES // config.get("tubelet_size", 2)
-        tokens *= (self._crop // config.get("patch_size", 16)) ** 2
         clips = len(self._left) if self._stimulus.media else min(len(self._left), 1)
-        return clips * block_operations(
-            tokens, width, self._backbone.depth, 4 + 2 * config.get("mlp_ratio", 4)
-        )
+        return operations_for(self._backbone, clips / FEATURE_RATE)
 
     def run(self, progress: Progress) -> Array:
         if self._left:

@@ -88,6 +88,13 @@ def opened(path: Path) -> Iterator[InputContainer]:
             raise TribeError(_why_unreadable(file)) from error
 
 
+def glance(path: Path) -> tuple[float | None, bool, bool]:
+    """By the header alone: the duration, and whether there is a picture and sound."""
+    with opened(path) as container:
+        seconds = (container.duration or 0) / av.time_base
+        return seconds if seconds > 0 else None, bool(_films(container)), bool(container.streams.audio)
+
+
 def probe(path: Path) -> Media:
     """Walk through all packets, so that a file that is cut off is refused before any work."""
     with opened(path) as container:
@@ -95,7 +102,7 @@ def probe(path: Path) -> Media:
             if is_cut_off(file, container.format.name):
                 raise _UnreadableError
             is_guess = container.format.name == "mp3" and not mp3_states_duration(file)
-        films = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+        films = _films(container)
         film = next((s for s in films if s.disposition & Disposition.default), films[0] if films else None)
         track = container.streams.best("audio") or next(iter(container.streams.audio), None)
         if not film and not track:
@@ -131,6 +138,10 @@ def probe(path: Path) -> Media:
             raise TribeError(f"it lasts more than {MAX_HOURS} hours; split it")
         duration = stated if reached - stated <= slack and stated > 0 else reached
         return Media(path, zero, max(math.floor(100 * duration + 0.5 + 1e-6) / 100, 0.01), picture, sound)
+
+
+def _films(container: InputContainer) -> list[av.VideoStream]:
+    return [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
 
 
 def _walk(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -22,6 +21,7 @@ from tribe.arrays import DAMAGED
 from tribe.errors import TribeError
 from tribe.stimuli.chunks import Chunk
 from tribe.stimuli.media.container import Media, Picture, opened
+from tribe.threads import core_count
 
 CLIP_FRAMES, CLIP_RATE = 64, 16
 _FRAMES_AHEAD, _CLIPS_AHEAD, _MAX_THREADS = 32, 3, 8
@@ -95,7 +95,7 @@ def clips(media: Media, numbers: Numbers, crop: int) -> Iterator[Iterator[Shown]
                 yield clip_of([held[number].result() for number in row])
 
     with (
-        ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool,
+        ThreadPoolExecutor(min(_MAX_THREADS, core_count())) as pool,
         closing(_ahead(assembled(), _CLIPS_AHEAD)) as ready,
     ):
         try:

@@ -14,14 +14,16 @@ from typing import Any
 from tribe.arrays import reading
 from tribe.errors import TribeError, warn
 from tribe.formats.sidecar import is_ours
+from tribe.staging import check_writable, write_together
 from tribe.stimuli import kinds
 from tribe.stimuli.transcripts.spans import NotATranscriptError, Span
 from tribe.stimuli.transcripts.subtitles import TIMING, read_subtitles
-from tribe.stimuli.transcripts.tables import read_table
+from tribe.stimuli.transcripts.tables import as_table, read_table
 from tribe.stimuli.transcripts.whisper_json import read_json
 from tribe.words import Word, checked_words
 
 WORDS_PER_MINUTE = 150  # for plain text: the pace of an audiobook
+PACED = f"timed at {WORDS_PER_MINUTE} words a minute"
 RECOGNISED = ".words.tsv"  # ends the name of the file in which `tribe extract` leaves recognised words
 _MAX_BYTES = 2**28
 _LONGEST_USUAL_WORD = 25  # letters
@@ -38,7 +40,7 @@ class Transcript:
 
     def __str__(self) -> str:
         name = self.path.name if self.path else "the caller"
-        return f"{name}, timed at {WORDS_PER_MINUTE} words a minute" if self.plain else name
+        return f"{name}, {PACED}" if self.plain else name
 
     @property
     def by_phrase(self) -> bool:
@@ -147,6 +149,26 @@ def transcript_beside(media: Path) -> Transcript | None:
 def candidates_beside(media: Path) -> list[Path]:
     paths = (media.with_suffix(form) for suffix in kinds.TIMED_WORDS for form in (suffix, suffix.upper()))
     return [path for path in paths if os.path.isfile(path) and not is_ours(path)]  # noqa: PTH113 (never raises)
+
+
+def may_be_transcript(path: Path) -> bool:
+    """One with a fault is, so that the fault is reported."""
+    try:
+        read_transcript(path)
+    except TribeError as error:
+        return not _is_something_else(path, error)
+    return True
+
+
+def save_recognised(words: Iterable[Word], features: Path) -> Path | None:
+    """Beside the feature file. A file that is there already may hold corrections, so it is never replaced."""
+    path, table = features.with_suffix(RECOGNISED), as_table(words).encode()
+    check_writable(path)
+    if path.exists() and path.read_bytes() != table:
+        warn(f"{path} has other words and was kept, but not used; to use it, add --words {path}")
+        return None
+    write_together({path: lambda part: part.write_bytes(table)})
+    return path
 
 
 def _is_something_else(path: Path, error: TribeError) -> bool:

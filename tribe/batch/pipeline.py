@@ -1,0 +1,110 @@
+"""Stimuli through reading, extraction and the network. The stages overlap, and each holds only a few."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tribe.batch.discovery import Found
+from tribe.errors import TribeError, as_tribe_error, noting
+from tribe.features import Features
+from tribe.prediction import Prediction
+from tribe.threads import core_count, mapped
+
+if TYPE_CHECKING:
+    from tribe.model import Model
+    from tribe.network.windows import Windows
+
+SHARED_WINDOWS = 16  # more would gain little, and each takes 17 MB with its rows
+_LONGEST_WAIT = 2.0  # seconds for which a stimulus waits for others to share its batch
+_READ_AHEAD = 16
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One stimulus of `predict_many`. It has either a prediction or an error."""
+
+    path: Path
+    prediction: Prediction | None = None
+    error: TribeError | None = None
+
+
+@dataclass
+class Ticket:
+    """A stimulus on its way. After a failure it passes through the later stages untouched."""
+
+    found: Found
+    value: Any = None  # what the last stage made of it
+    error: TribeError | None = None
+    warnings: list[str] = field(default_factory=list)
+    duration: float | None = None
+    quiet: bool = False  # whether warnings are only noted
+
+    def advance(self, step: Callable[[Any], Any]) -> Ticket:
+        if self.error is None:
+            try:
+                with noting(self.warnings, quietly=self.quiet):
+                    self.value = step(self.value)
+            except Warning:  # the caller has asked for warnings to be raised
+                raise
+            except Exception as error:
+                self.value, self.error = None, as_tribe_error(error, self.found.path)
+        return self
+
+
+def read_ahead(tickets: Iterable[Ticket], read: Callable[[Ticket], Any]) -> Generator[Ticket, None, None]:
+    threads = min(max(core_count() // 2, 1), 8)
+    return mapped(lambda ticket: ticket.advance(lambda _: read(ticket)), tickets, threads, _READ_AHEAD)
+
+
+def predicted(
+    model: Model,
+    tickets: Generator[Ticket, None, None],
+    extract: Callable[[Ticket], Features],
+    subject_row: int,
+    modalities: list[str] | None,
+) -> Generator[Ticket, None, None]:
+    """From opened stimuli to predictions, in order."""
+
+    def windows_of(ticket: Ticket) -> Windows:
+        is_raw = not isinstance(ticket.value, Features)
+        windows = (
+            model._windows(extract(ticket), None) if is_raw else model._windows(ticket.value, modalities)
+        )
+        ticket.duration = windows.duration
+        return windows
+
+    with closing(tickets):
+        for group in _groups(ticket.advance(lambda _: windows_of(ticket)) for ticket in tickets):  # noqa: B023
+            _predict_together(model, [ticket for ticket in group if not ticket.error], subject_row)
+            while group:  # let go of each as it leaves
+                yield group.pop(0)
+
+
+def _groups(tickets: Iterable[Ticket]) -> Iterator[list[Ticket]]:
+    group: list[Ticket] = []
+    windows, since = 0, time.monotonic()
+    for ticket in tickets:
+        group.append(ticket)
+        windows += 1 if ticket.error else len(ticket.value)
+        if windows >= SHARED_WINDOWS or time.monotonic() - since >= _LONGEST_WAIT:
+            yield group
+            group, windows, since = [], 0, time.monotonic()
+    if group:
+        yield group
+
+
+def _predict_together(model: Model, tickets: list[Ticket], subject_row: int) -> None:
+    """One whose rows are not finite goes again alone, where it is widened or fails by itself."""
+    results = (
+        model._rows([ticket.value for ticket in tickets], subject_row, model.precision) if tickets else []
+    )
+    for ticket, rows in zip(tickets, results, strict=True):
+        if rows is None:
+            ticket.advance(lambda windows: model._predict(windows, subject_row, None))
+        else:
+            ticket.value = model._prediction(ticket.value, rows, subject_row, model.precision)

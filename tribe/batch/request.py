@@ -1,0 +1,125 @@
+"""What a run was asked for. It travels to other processes, so it holds no models."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tribe.batch.discovery import Found
+from tribe.errors import TribeError
+from tribe.features import Features
+from tribe.model import Model, default_weights, load, open_catalogue
+from tribe.options import parse_modalities
+from tribe.staging import as_path
+from tribe.stimuli import Stimulus, kinds, opened
+from tribe.stimuli.cache import Cache, cache_folder
+from tribe.stimuli.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from tribe.stimuli.extraction import Extractor
+    from tribe.stimuli.raw import RawStimulus
+
+
+@dataclass(frozen=True)
+class Loading:
+    """The arguments of `tribe.load`."""
+
+    weights: str
+    device: str
+    backend: str
+    precision: str
+    models: tuple[tuple[str, str | None], ...]  # by role
+    cache_dir: Path | None
+    cache: bool
+
+    @classmethod
+    def of(
+        cls,
+        weights: str | None,
+        device: str,
+        backend: str,
+        precision: str,
+        models: dict[str, str | None],
+        cache_dir: Path | None,
+        cache: bool,
+    ) -> Loading:
+        named = default_weights() if weights is None else weights
+        return cls(
+            named, device, backend, precision, tuple(models.items()), cache_dir and as_path(cache_dir), cache
+        )
+
+    def catalogue(self) -> Catalogue:
+        return open_catalogue(self.weights, dict(self.models))
+
+    def model(self) -> Model:
+        models: dict[str, Any] = {f"{role}_model": name for role, name in self.models}
+        runtime: dict[str, Any] = {
+            "device": self.device,
+            "backend": self.backend,
+            "precision": self.precision,
+        }
+        return load(self.weights, cache_dir=self.cache_dir, cache=self.cache, **runtime, **models)
+
+    def extractor(self) -> Extractor:
+        """Without the weights."""
+        cache, catalogue = Cache(cache_folder(self.cache_dir) if self.cache else None), self.catalogue()
+        from tribe.network.runtime import Runtime
+        from tribe.stimuli.extraction import Extractor
+
+        return Extractor(catalogue, Runtime.choose(self.device, self.backend, self.precision), cache)
+
+    def anywhere(self) -> Loading:
+        """With paths that hold in another working directory."""
+
+        def absolute(name: str) -> str:
+            path = Path(os.path.expanduser(name))  # noqa: PTH111 (never raises)
+            return str(path.absolute()) if name != "untrained" and os.path.lexists(path) else name
+
+        models = tuple((role, name and absolute(name)) for role, name in self.models)
+        folder = self.cache_dir and self.cache_dir.absolute()
+        return replace(self, weights=absolute(self.weights), models=models, cache_dir=folder)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How each stimulus is to be read."""
+
+    modalities: list[str] | None = None
+    words: Path | None = None
+    language: str | None = None
+    duration: float | None = None
+
+    @classmethod
+    def of(
+        cls, modalities: list[str] | None, words: Path | None, language: str | None, duration: float | None
+    ) -> Reading:
+        chosen = parse_modalities(",".join(modalities) if modalities else None)
+        return cls(chosen, words and as_path(words), language, duration)
+
+    def open_alone(self, stimulus: Stimulus) -> Features | RawStimulus:
+        """An option that does not apply to it is an error."""
+        return opened(
+            stimulus, self.modalities, words=self.words, language=self.language, duration=self.duration
+        )
+
+    def open(self, found: Found) -> Features | RawStimulus:
+        """Each option goes to the stimuli that it applies to."""
+        if found.error:
+            raise TribeError(found.error)
+        if found.arrays or not kinds.is_raw(found.path):
+            return opened(found.arrays or found.path, words=self.words)
+        duration = self.duration if found.path.suffix.lower() in kinds.IMAGE else None
+        return opened(
+            found.path, self.modalities, words=self.words, language=self.language, duration=duration
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    command: str  # predict or extract
+    loading: Loading
+    reading: Reading
+    subject: str | None = None
+    bids: bool = False

@@ -1,0 +1,82 @@
+"""All that decides a stimulus's numbers besides its content, found without loading a model."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from tribe.batch.discovery import Found
+from tribe.batch.request import Request
+from tribe.errors import TribeError, weights_errors
+from tribe.stimuli import cache, kinds
+from tribe.stimuli.catalogue import Catalogue
+from tribe_weights import loading
+
+
+class Identities:
+    """A digest or commit for the weights and for each backbone, looked up when first needed."""
+
+    def __init__(self, request: Request, digests: cache.Cache, *, download: bool) -> None:
+        self._request, self._digests, self._download = request, digests, download
+        self._failures: dict[str, TribeError] = {}
+        self.known: dict[str, str] = {}
+
+    @functools.cached_property
+    def catalogue(self) -> Catalogue:
+        return self._request.loading.catalogue()
+
+    def __getitem__(self, role: str) -> str:
+        if role in self._failures:  # or the hub would be asked once for each stimulus
+            raise self._failures[role].with_traceback(None)
+        if role not in self.known:
+            try:
+                self.known[role] = self._weights() if role == "weights" else self._backbone(role)
+            except TribeError as error:
+                self._failures[role] = error
+                raise
+        return self.known[role]
+
+    def _weights(self) -> str:
+        with weights_errors():
+            parts = loading.identifying(self._request.loading.weights, download=self._download)
+        identity = [part if isinstance(part, str) else self._digests.digest(part) for part in parts]
+        if identity == [loading.UNTRAINED]:  # whose projectors take the named backbones' sizes
+            named = (role for role, name in self._request.loading.models if name and role != "speech")
+            identity += [f"{role}{self.catalogue.size(role)}" for role in named]
+        return " ".join(identity)
+
+    def _backbone(self, role: str) -> str:
+        if role not in self.catalogue.names:
+            raise TribeError(f"these weights do not read {role}")
+        layers = () if role == "speech" else self.catalogue.groups(role)
+        return f"{self._digests.identity(self.catalogue.find(role))} {layers}"
+
+
+def options_for(request: Request, found: Found) -> dict[str, Any]:
+    """The device and the backend are not among them, so that another machine can finish a run."""
+    reading, suffix = request.reading, found.path.suffix.lower()
+    return {
+        "command": request.command,
+        "precision": request.loading.precision,
+        "subject": request.subject or "average",
+        "modalities": reading.modalities and sorted(set(reading.modalities)),
+        "language": reading.language if suffix in (*kinds.VIDEO, *kinds.SOUND) else None,
+        "duration": reading.duration if suffix in kinds.IMAGE else None,
+        "extraction": cache.FORMAT_VERSION if suffix in kinds.RAW else None,
+    }
+
+
+def settings_for(
+    request: Request, found: Found, identities: dict[str, str], roles: Iterable[str]
+) -> dict[str, Any]:
+    used = {role: identities.get(role) for role in (*["weights"] * (request.command == "predict"), *roles)}
+    return {"options": options_for(request, found), "models": used}
+
+
+def still_hold(request: Request, found: Found, identities: Identities, settings: dict[str, Any]) -> bool:
+    try:
+        models = {role: identities[role] for role in settings["models"]}
+    except TribeError:  # the run will say so, if it needs that model
+        return False
+    return settings == {"options": options_for(request, found), "models": models}

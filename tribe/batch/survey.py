@@ -1,0 +1,56 @@
+"""A stimulus's length and needs from its headers, for a run's totals and its early checks."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from tribe.batch.discovery import Found
+from tribe.batch.request import Reading
+from tribe.errors import TribeError, noting
+from tribe.stimuli import kinds
+from tribe.stimuli.feature_files import peek
+from tribe.stimuli.modality_files import read_modality_file
+from tribe_weights.config import FEATURE_RATE, MODALITIES
+
+
+class Survey(NamedTuple):
+    seconds: float | None = None
+    modalities: tuple[str, ...] = ()  # that need a backbone
+    recognises: bool = False
+
+
+def survey(found: Found, reading: Reading) -> Survey:
+    """A file that cannot be read gives nothing here. It fails in its turn."""
+    with suppress(TribeError), noting([], quietly=True):
+        if found.arrays:
+            name, file = next(iter(found.arrays.items()))
+            return Survey(_seconds(read_modality_file(file, name).shape))
+        if not kinds.is_raw(found.path):
+            duration, shapes = peek(found.path)
+            return Survey(duration or max((_seconds(shape) or 0 for shape in shapes), default=0) or None)
+        if found.path.suffix.lower() not in kinds.MEDIA:
+            return Survey(reading.open(found).duration, ("text",))
+        seconds, has_picture, has_sound = reading.duration, True, False
+        if found.path.suffix.lower() not in kinds.IMAGE:
+            from tribe.stimuli.media.container import glance
+
+            seconds, has_picture, has_sound = glance(found.path)
+        has_words = len(found.files) > 1
+        has = {"text": has_sound or has_words, "audio": has_sound, "video": has_picture}
+        needed = tuple(name for name in reading.modalities or MODALITIES if has[name])
+        return Survey(seconds, needed, "text" in needed and not has_words)
+    return Survey()
+
+
+def _seconds(shape: tuple[int, ...]) -> float | None:
+    """Only the weights can tell the layout for sure. Groups are few, and widths are multiples of 64."""
+    shape = shape[1:] if len(shape) == 4 else shape
+    if len(shape) == 3 and shape[0] > 1:
+        steps_first = shape[1] <= 4
+    elif len(shape) in (2, 3):
+        shape = shape[-2:]
+        steps_first = shape[1] % 64 == 0 and (shape[0] % 64 != 0 or shape[0] < shape[1])
+    else:
+        return None
+    return (shape[0] if steps_first else shape[-1]) / FEATURE_RATE
