@@ -26,6 +26,8 @@ benchmark: $(VENV)/installed-benchmark
 	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/extractors.py
 	$(BIN)/python benchmarks/speech.py
+	$(BIN)/python benchmarks/folders.py speed
+	$(BIN)/python benchmarks/folders.py scale
 
 # The tests on the lowest versions that pyproject.toml allows, and on the newest releases.
 test-oldest: RESOLUTION = lowest-direct

@@ -99,8 +99,8 @@ def run(
             raise
         except Exception as error:
             raise TribeError(
-                f"the cluster failed ({type(error).__name__}: {first_line(error)}); check that it is up and that "
-                "its workers have this version of tribe, then run again"
+                f"the cluster failed ({type(error).__name__}: {first_line(error)}); check that it is up "
+                "and that its workers have this version of tribe, then run again"
             ) from error
         future.release()
 
