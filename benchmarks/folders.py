@@ -85,6 +85,7 @@ def speed(folder: Path, n_files: int) -> None:
             while not done.wait(0.1):
                 load.append(torch.cuda.utilization())
 
+        os.sync()  # or the run would wait behind this script's own writes
         threading.Thread(target=sample).start()
         try:
             ours = cost_of(inputs, "-o", out, "--weights", weights, "--format", suffix)

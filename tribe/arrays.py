@@ -92,7 +92,7 @@ def starts_with(file: IO[bytes], magic: bytes, offset: int = 0) -> bool:
 def read_npy(file: IO[bytes], name: str, n_bytes: int, check_shape: ShapeCheck) -> NDArray[Any]:
     """Read `.npy` content of `n_bytes`. Nothing is allocated until its header has passed."""
     try:
-        shape, dtype = _read_header(file)
+        shape, dtype = read_header(file)
         if dtype.hasobject:
             raise TribeError(
                 f"{name} is an array of Python objects, which only pickle reads; save it as float32"
@@ -106,7 +106,7 @@ def read_npy(file: IO[bytes], name: str, n_bytes: int, check_shape: ShapeCheck) 
         raise TribeError(DAMAGED) from error
 
 
-def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
     read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read(file)
     return shape, dtype
@@ -139,7 +139,7 @@ class Npz:
     def shape(self, name: str) -> tuple[int, ...]:
         try:
             with self._archive.open(self._members[name]) as file:
-                return _read_header(file)[0]
+                return read_header(file)[0]
         except (ValueError, RuntimeError, TypeError, SyntaxError, TokenError) as error:
             raise TribeError(DAMAGED) from error
 

@@ -19,7 +19,6 @@ from tribe.network.layouts import fits
 from tribe.network.windows import Windows
 from tribe.options import check_runtime_options, parse_modalities
 from tribe.prediction import Prediction, Progress, Provenance
-from tribe.staging import as_path
 from tribe.stimuli import Stimulus, Words, needing_extraction, opened
 from tribe.stimuli.cache import Cache, cache_folder
 from tribe.stimuli.catalogue import Catalogue, ModelName
@@ -158,7 +157,7 @@ class Model:
         subject_row, names = self._subject_row(subject), parse_modalities(modalities)
         reading = Reading(names, language=language, duration=duration)
         listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-        tickets = map(pipeline.Ticket, Discovery().stimuli(map(as_path, listed)))
+        tickets = map(pipeline.Ticket, Discovery().stimuli(listed))
         read = pipeline.read_ahead(tickets, lambda ticket: reading.open(ticket.found))
         done = pipeline.predicted(
             self, read, lambda ticket: self._extract(ticket.value, _one_callback(None)), subject_row, names

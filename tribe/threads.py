@@ -4,28 +4,55 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+_MOST_BYTES = 2**30
+
+_sharers: ContextVar[int] = ContextVar("sharers", default=1)
+
+
 def core_count() -> int:
-    """Those that this process may use, which under a scheduler are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this thread may use, which under a scheduler are fewer than the machine's."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // _sharers.get())
+
+
+@contextmanager
+def sharing_cores(sharers: int) -> Iterator[None]:
+    """For one of so many threads, each of which would otherwise start a thread for every core."""
+    token = _sharers.set(sharers)
+    try:
+        yield
+    finally:
+        _sharers.reset(token)
 
 
 def mapped(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    depth: int,
+    size: Callable[[Item], int],
 ) -> Generator[Result, None, None]:
-    """As `map`, with at most `depth` items taken and not yet given back. Closing it drops those not begun."""
-    pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()
+    """As `map`, holding at most `depth` items, and fewer of a large `size` in bytes.
+
+    Closing it drops those not begun.
+    """
+    pool, pending, sizes = ThreadPoolExecutor(threads), deque[Future[Result]](), deque[int]()
     try:
         for item in items:
+            sizes.append(size(item))
             pending.append(pool.submit(function, item))
-            while pending and (len(pending) >= depth or pending[0].done()):
+            while pending and (len(pending) >= depth or sum(sizes) > _MOST_BYTES or pending[0].done()):
+                sizes.popleft()
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -65,7 +65,16 @@ def test_what_a_folder_holds(run):
     run("predict", "in/b.npz", "-o", "in/prediction.npz", "-o", "in/prediction.nii")
     touch(
         dict.fromkeys(
-            ["in/c.mp4", "in/c.srt", "in/c.txt", "in/README.txt", "in/d.words.tsv", "in/e.wmv"], "x"
+            [
+                "in/c.mp4",
+                "in/c.srt",
+                "in/c.en.srt",
+                "in/c.txt",
+                "in/README.txt",
+                "in/d.words.tsv",
+                "in/e.wmv",
+            ],
+            "x",
         )
     )
     touch({"in/lone.tsv": TRANSCRIPT, "in/story.txt": "Once", "in/participants.tsv": "id\tage\n1\t2"})
@@ -84,7 +93,7 @@ def test_what_a_folder_holds(run):
     ]
     assert (list(found["in/m"].arrays), len(found["in/m"].files)) == (["text", "audio"], 3)
     assert [path.name for path in found["in/c.mp4"].files] == ["c.mp4", "c.srt"]
-    assert discovery.passed_over == {".wmv": 1, ".tsv": 1, ".nii": 1, "self": 1}
+    assert discovery.passed_over == {".wmv": 1, ".tsv": 1, ".txt": 1, ".srt": 1, ".nii": 1, "self": 1}
 
 
 @given(
@@ -175,6 +184,47 @@ def test_copies_are_up_to_date_and_are_hashed_once(redone, monkeypatch, cortical
         assert hashed.count(".npz") == 2
 
 
+def test_other_peoples_files_and_other_stimulis_results_need_force(run):
+    save("in/a.npz", "in/b.npz", "more/b.npz", "out/a.npz")
+    theirs = Path("out/a.npz").read_bytes()
+    for folder, cause in (("in", "exists and is not ours"), ("more", "result of another stimulus")):
+        result = run("predict", folder, "-o", "out", "--format", "npz")
+        assert (result.status, cause in result.err, Path("out/a.npz").read_bytes()) == (1, True, theirs)
+    assert manifest()["b.npz"]["warnings"] == "b.npz is not from this run"
+    assert run("predict", "in", "more", "-o", "out", "--format", "npz").status == 0
+    assert run("predict", "more", "-o", "out", "--format", "npz", "--force").status == 0
+
+
+def test_a_batch_that_fails_is_taken_apart(run, monkeypatch):
+    save("in/a.npz", "in/c.npz"), save("in/b.npz", steps=8)
+    rows = tribe.Model._rows
+
+    def greedy(model, inputs, *rest):
+        if any(windows.duration == 4 for windows in inputs):
+            raise MemoryError
+        return rows(model, inputs, *rest)
+
+    monkeypatch.setattr(tribe.Model, "_rows", greedy)
+    assert run("predict", "in", *NPY).status == 1
+    assert [row["cause"][:13] for row in manifest().values()] == ["", "out of memory", ""]
+
+
+def test_features_follow_the_modalities_that_the_weights_read(redone, media_weights):
+    touch(
+        {
+            "in/a.tsv": TRANSCRIPT,
+            "mute.yaml": (media_weights / "config.yaml").read_text().replace("  - audio\n", ""),
+        }
+    )
+    write_film("in/a.mp4")
+    with pytest.raises(AssertionError, match="no such file"):
+        redone("extract", "in", "-o", "in/features", "--weights", "./absent", "--dry-run")
+    for weights in ("mute.yaml", media_weights):
+        assert redone("extract", "in", "-o", "in/features", "--weights", weights) == ["a.mp4"]
+    assert redone("predict", "in", *NPY, "--weights", media_weights) == ["a.mp4"]
+    assert redone("predict", "in/features", "-o", "other", "--weights", media_weights) == ["a.npz"]
+
+
 def test_another_format_leaves_the_first_alone(redone):
     save("in/a.npz")
     redone("predict", "in", *NPY)
@@ -191,6 +241,8 @@ def test_outputs_inside_the_input_are_no_stimuli(redone, out):
     tribe.Features(**random_features(4)).save("in/audio.safetensors")
     command = ("predict", "in", "-o", out, "--format", "npy,npz,nii.gz")
     assert (redone(*command), redone(*command)) == (["audio.safetensors"], [])
+    shutil.rmtree(f"{out}/.tribe")
+    assert redone(*command) == ["audio.safetensors"]
     assert list(manifest(f"{out}/manifest.tsv")) == ["audio.safetensors"]
 
 

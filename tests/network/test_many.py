@@ -51,6 +51,11 @@ def test_shared_batches_give_each_its_own_result_in_order(small_weights, paths, 
         assert outcome.prediction.provenance == alone.provenance
 
 
+def test_what_is_no_path_is_an_outcome_too(small_weights, paths):
+    outcomes = tribe.load(small_weights).predict_many([paths[0], "a\0b", {"audio": 1}, paths[1]])
+    assert [outcome.error is None for outcome in outcomes] == [True, False, False, True]
+
+
 def test_an_endless_source_is_read_only_a_little_ahead(small_weights, paths):
     taken = itertools.count()
     outcomes = tribe.load(small_weights).predict_many(paths[0] for _ in taken)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import signal
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -48,7 +49,8 @@ def connected(scheduler: str | None, n_devices: int) -> Iterator[Any]:
                 dask.config.set({f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in limits.items()})
             )
             scheduler = stack.enter_context(
-                LocalCluster(
+                _deaf_to_interrupts(
+                    LocalCluster,
                     n_workers=n_devices,
                     threads_per_worker=1,
                     host="127.0.0.1",
@@ -56,7 +58,7 @@ def connected(scheduler: str | None, n_devices: int) -> Iterator[Any]:
                     scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
                     worker_dashboard_address="127.0.0.1:0",
                     memory_limit=0,  # mapped weights count as memory, and Dask would pause the worker
-                    silence_logs=logging.ERROR,
+                    silence_logs=logging.CRITICAL,
                 )
             )
         try:
@@ -64,6 +66,17 @@ def connected(scheduler: str | None, n_devices: int) -> Iterator[Any]:
         except (OSError, ValueError) as error:
             raise TribeError(f"no Dask scheduler answers at {scheduler} ({first_line(error)})") from error
         yield client
+
+
+def _deaf_to_interrupts(start: Any, **options: Any) -> Any:
+    """Ctrl-C reaches all of a terminal's processes. Those started while it is ignored leave it to us."""
+    if threading.current_thread() is not threading.main_thread():
+        return start(**options)
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        return start(**options)
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def run(

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import os
 import re
+import reprlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tribe.arrays import Npz, reading
 from tribe.batch import manifest, receipts
+from tribe.batch.ownership import holds_a_prediction
 from tribe.errors import TribeError
 from tribe.formats import sidecar
-from tribe.formats.arrays import is_prediction
+from tribe.staging import as_path
 from tribe.stimuli import kinds, transcripts
 from tribe.stimuli.modality_files import arrays_among
 
 _WORDS = (*kinds.TIMED_WORDS, *kinds.PLAIN_TEXT)
-_PAPERWORK = re.compile(r"(?i)(.*[\W_])?read[ _-]?me([\W_].*)?|licen[cs]e|copying|notice|changes|changelog")
+_README = re.compile(r"(?i)[\W\d_]*read[ _-]?me([\W_].*)?|.*[\W_]readme")
+_PAPERWORK = ("license", "licence", "copying", "notice", "changelog")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +48,14 @@ class Discovery:
         default_factory=Counter
     )  # the suffixes of files that might have been meant
 
-    def stimuli(self, paths: Iterable[Path]) -> Iterator[Found]:
+    def stimuli(self, names: Iterable[str | os.PathLike[str]]) -> Iterator[Found]:
         """A file that is named is a stimulus. Folders are walked by name, following links but not loops."""
-        for path in paths:
+        for name in names:
+            try:
+                path = as_path(name)
+            except (TribeError, TypeError):
+                yield Found(Path(repr(name)), (), error=f"{reprlib.repr(name)} is not a path")
+                continue
             if os.path.isdir(path):  # noqa: PTH112 (never raises)
                 yield from self._walk(path, ())
             else:
@@ -69,10 +75,11 @@ class Discovery:
         suffixes = defaultdict(list)
         for file in files:
             suffixes[file.stem].append(file.suffix.lower())
+        top = folder.absolute().parents[len(above) - 1] if above else folder.absolute()
         taken: tuple[Path, ...] = ()
         try:
             arrays = {
-                name: file for name, file in arrays_among(files).items() if not receipts.is_output(file)
+                name: file for name, file in arrays_among(files).items() if not holds_a_prediction(file)
             }
             if arrays and self.features:
                 yield (found := Found.of_arrays(folder, arrays))
@@ -82,29 +89,38 @@ class Discovery:
         for name, is_folder in entries:
             if is_folder:
                 yield from self._walk(folder / name, (*above, real))
-            elif (file := folder / name) not in taken and self._is_stimulus(file, suffixes[file.stem]):
+            elif (file := folder / name) not in taken and self._is_stimulus(file, suffixes, top):
                 yield Found.file(file)
 
-    def _is_stimulus(self, file: Path, namesakes: list[str]) -> bool:
+    def _is_stimulus(self, file: Path, suffixes: Mapping[str, list[str]], top: Path) -> bool:
+        """`suffixes` has those of each stem in the file's folder, and `top` is the folder that was named."""
         suffix = file.suffix.lower()
         if suffix in kinds.MEDIA:
             return True
         if suffix in kinds.FEATURES and self.features:
-            return not _holds_a_prediction(file)
-        if _PAPERWORK.fullmatch(file.stem) or file.name.endswith(transcripts.RECOGNISED):
-            return False
-        if suffix in _WORDS:
-            belongs = any(other in (*kinds.MEDIA, *kinds.FEATURES) for other in namesakes)
-            if belongs or manifest.is_ours(file) or sidecar.is_ours(file):
+            if holds_a_prediction(file):
                 return False
-            if transcripts.may_be_transcript(file):
+            if not (out := receipts.folder_of(file)) or top not in out.parents:  # else the media are here too
                 return True
-        if not receipts.is_output(file):
-            self.passed_over[suffix or file.name] += 1
+        elif _README.fullmatch(file.stem) or file.name.endswith(transcripts.RECOGNISED):
+            return False
+        elif suffix in _WORDS:
+            if manifest.is_ours(file) or sidecar.is_ours(file):
+                return False
+            stems = {
+                file.stem,
+                Path(file.stem).stem if suffix in (".srt", ".vtt") else file.stem,
+            }  # clip.en.srt
+            owners = [file.with_name(stem + other) for stem in stems for other in suffixes.get(stem, ())]
+            if any(
+                owner.suffix in kinds.MEDIA and file in transcripts.candidates_beside(owner)
+                for owner in owners
+            ):
+                return False
+            belongs = any(owner.suffix in (*kinds.MEDIA, *kinds.FEATURES) for owner in owners)
+            if not belongs and file.stem.lower() not in _PAPERWORK and transcripts.may_be_transcript(file):
+                return True
+        elif receipts.folder_of(file):
+            return False
+        self.passed_over[suffix or file.name] += 1
         return False
-
-
-def _holds_a_prediction(file: Path) -> bool:
-    with suppress(TribeError), reading(file) as content:  # a damaged file is a stimulus that fails
-        return is_prediction(Npz(content))
-    return False

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tribe.arrays import Array
 from tribe.batch.discovery import Found
 from tribe.errors import TribeError, as_tribe_error, noting
 from tribe.features import Features
 from tribe.prediction import Prediction
+from tribe.stimuli import kinds
 from tribe.threads import core_count, mapped
 
 if TYPE_CHECKING:
@@ -58,7 +60,17 @@ class Ticket:
 
 def read_ahead(tickets: Iterable[Ticket], read: Callable[[Ticket], Any]) -> Generator[Ticket, None, None]:
     threads = min(max(core_count() // 2, 1), 8)
-    return mapped(lambda ticket: ticket.advance(lambda _: read(ticket)), tickets, threads, _READ_AHEAD)
+    return mapped(
+        lambda ticket: ticket.advance(lambda _: read(ticket)), tickets, threads, _READ_AHEAD, _stored_bytes
+    )
+
+
+def _stored_bytes(ticket: Ticket) -> int:
+    """Features are read whole. Media are not, and are opened while the one before is at work."""
+    with suppress(OSError):
+        if ticket.found.path.suffix.lower() not in kinds.MEDIA:
+            return sum(path.stat().st_size for path in ticket.found.files)
+    return 0
 
 
 def predicted(
@@ -99,10 +111,11 @@ def _groups(tickets: Iterable[Ticket]) -> Iterator[list[Ticket]]:
 
 
 def _predict_together(model: Model, tickets: list[Ticket], subject_row: int) -> None:
-    """One whose rows are not finite goes again alone, where it is widened or fails by itself."""
-    results = (
-        model._rows([ticket.value for ticket in tickets], subject_row, model.precision) if tickets else []
-    )
+    """If rows are not finite, or the batch fails, each one affected goes again alone to meet its own fate."""
+    results: list[Array | None] = [None] * len(tickets)
+    if len(tickets) > 1:
+        with suppress(TribeError, MemoryError, RuntimeError):
+            results = model._rows([ticket.value for ticket in tickets], subject_row, model.precision)
     for ticket, rows in zip(tickets, results, strict=True):
         if rows is None:
             ticket.advance(lambda windows: model._predict(windows, subject_row, None))

@@ -42,6 +42,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Receipt:
+    source: str  # where the stimulus was
     inputs: dict[str, str]  # file name -> SHA-256
     stamps: list[Stamp]  # of the inputs
     settings: dict[str, Any]
@@ -83,14 +84,23 @@ def current(
     return None
 
 
-def is_output(path: Path) -> bool:
-    """Whether a run into any folder above it wrote this file."""
+def other_source(output: Output, stimulus: Path, inputs: Sequence[Path]) -> str | None:
+    """The stimulus that the output was made from, if that still exists and is neither this nor a copy."""
+    with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+        receipt = Receipt(**json.loads(output.receipt.read_bytes()))
+        if not stimulus.samefile(receipt.source) and digests(inputs, {}) != receipt.inputs:
+            return receipt.source
+    return None
+
+
+def folder_of(path: Path) -> Path | None:
+    """The OUT of the run that wrote this file, if one did."""
     path = path.absolute()
-    return any(
-        os.path.exists(Output(folder, path.relative_to(folder).as_posix()).receipt)  # noqa: PTH110 (never raises)
-        for folder in path.parents
-        if os.path.isdir(folder / FOLDER)  # noqa: PTH112
-    )
+    for folder in path.parents:
+        if os.path.isdir(folder / FOLDER):  # noqa: PTH112, SIM102 (never raises)
+            if os.path.exists(Output(folder, path.relative_to(folder).as_posix()).receipt):  # noqa: PTH110
+                return folder
+    return None
 
 
 def stamps(paths: Sequence[Path]) -> list[Stamp]:

@@ -15,6 +15,7 @@ from typing import Any
 from tribe import formats
 from tribe.batch import bids, cluster, manifest, names, receipts, settings
 from tribe.batch.discovery import Found
+from tribe.batch.ownership import looks_ours
 from tribe.batch.receipts import Output
 from tribe.batch.request import Request
 from tribe.batch.survey import Survey, survey
@@ -24,6 +25,7 @@ from tribe.formats import nifti
 from tribe.staging import remove_leftovers, write_together
 from tribe.stimuli.cache import Cache
 from tribe.stimuli.kinds import IMAGE
+from tribe_weights.loading import is_on_hub
 
 MANIFEST_INTERVAL = 10.0  # seconds, or longer if writing it takes a noticeable share of that
 
@@ -97,14 +99,23 @@ class Run:
         """Mark what is done already, and survey the rest."""
         digests = Cache(self.folders[0] / receipts.FOLDER, writable=not dry)
         self._identities = settings.Identities(self.request, digests, download=False)
+        if dry and not is_on_hub(self.request.loading.weights):
+            self._identities["weights"]  # or a mistyped name would show as work to do
         for row in self.rows:
-            holds = partial(settings.still_hold, self.request, row.found, self._identities)
-            for output in () if force or row.found.error else row.files:
-                if receipt := receipts.current(output, row.found.files, holds, refresh=not dry):
-                    row.files[output], row.summary = list(receipt.files), receipt.summary
+            if not force:
+                self._recall(row, refresh=not dry)
+                row.error = next(
+                    filter(None, (_claim_on(o, row.found) for o, done in row.files.items() if not done)), None
+                )
             if row.status == "pending":
                 row.survey = survey(row.found, self.request.reading)
-        self._identities = settings.Identities(self.request, digests, download=True)
+        self._identities, self._force = settings.Identities(self.request, digests, download=True), force
+
+    def _recall(self, row: Row, *, refresh: bool) -> None:
+        holds = partial(settings.still_hold, self.request, row.found, self._identities)
+        for output in () if row.found.error else row.files:
+            if receipt := receipts.current(output, row.found.files, holds, refresh=refresh):
+                row.files[output], row.summary = list(receipt.files), receipt.summary
 
     def results(
         self, devices: Sequence[str], scheduler: str | None, watcher: Watcher
@@ -152,14 +163,16 @@ class Run:
                 if role.replace("speech", "text") in modalities:
                     with suppress(TribeError):  # Whisper, where every stimulus seems to have a transcript
                         identities[role]
-        if self.request.command == "predict":
-            identities["weights"]
+        identities["weights"]
         return modalities, identities.known
 
     def _recorded(
         self, results: Generator[Result, None, None], *, remote: bool
     ) -> Generator[tuple[Row, Result], None, None]:
         self._open_folders()
+        for output in (output for row in self.rows for output in row.files if self._force):
+            with suppress(OSError):  # so that a plain run can finish a forced one
+                output.receipt.unlink()
         due = self._write_manifests()
         try:
             with closing(results):
@@ -174,6 +187,8 @@ class Run:
                     if time.monotonic() >= due:
                         due = self._write_manifests()
         finally:
+            for row in (row for row in self.rows if row.status == "pending"):  # some were written meanwhile
+                self._recall(row, refresh=False)
             self._write_manifests()
             self._tidy()
 
@@ -202,6 +217,18 @@ class Run:
         return time.monotonic() + max(MANIFEST_INTERVAL, 50 * (time.monotonic() - start))
 
 
+def _claim_on(output: Output, found: Found) -> str | None:
+    """Why the file that is there should not be replaced unasked."""
+    if not os.path.isfile(output.path) or not output.path.stat().st_size:  # noqa: PTH113 (never raises)
+        return None
+    remedy = "choose another folder, or replace it with --force"
+    if not os.path.exists(output.receipt) and not looks_ours(output.path):  # noqa: PTH110
+        return f"{found.path}: {output.path} exists and is not ours; {remedy}"
+    if source := receipts.other_source(output, found.path, found.files):
+        return f"{found.path}: {output.path} is the result of another stimulus, {source}; {remedy}"
+    return None
+
+
 def _cost(row: Row) -> tuple[float, tuple[str, ...]]:
     is_still = row.found.path.suffix.lower() in IMAGE  # and so a single clip
     return 0.5 if is_still else row.survey.seconds or 0, row.survey.modalities
@@ -211,6 +238,11 @@ def _cells(row: Row, folder: Path) -> list[str]:
     own = ((output.name, files) for output, files in row.files.items() if output.folder == folder)
     outputs = [name[: name.rfind("/") + 1] + file for name, files in own for file in files or ()]
     warnings = (message.removeprefix(f"{row.found.path}: ") for message in row.summary.get("warnings", ()))
+    older = (
+        output.name
+        for output, done in row.files.items()
+        if row.error and not done and os.path.lexists(output.path)
+    )
     return [
         row.name,
         row.status,
@@ -219,7 +251,7 @@ def _cells(row: Row, folder: Path) -> list[str]:
         ",".join(row.summary.get("modalities") or ()),
         row.words_from,
         "|".join(dict.fromkeys(outputs)),
-        "|".join(warnings),
+        "|".join([*warnings, *(f"{name} is not from this run" for name in older)]),
     ]
 
 

@@ -38,6 +38,8 @@ class Identities:
         return self.known[role]
 
     def _weights(self) -> str:
+        if self._request.command == "extract":  # their layers count with each backbone
+            return " ".join(sorted(self.catalogue.recipes))
         with weights_errors():
             parts = loading.identifying(self._request.loading.weights, download=self._download)
         identity = [part if isinstance(part, str) else self._digests.digest(part) for part in parts]
@@ -70,7 +72,7 @@ def options_for(request: Request, found: Found) -> dict[str, Any]:
 def settings_for(
     request: Request, found: Found, identities: dict[str, str], roles: Iterable[str]
 ) -> dict[str, Any]:
-    used = {role: identities.get(role) for role in (*["weights"] * (request.command == "predict"), *roles)}
+    used = {role: identities.get(role) for role in ("weights", *roles)}
     return {"options": options_for(request, found), "models": used}
 
 

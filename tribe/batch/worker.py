@@ -23,7 +23,7 @@ from tribe.network.windows import row_count
 from tribe.prediction import Prediction
 from tribe.staging import Writer, check_writable, write_together
 from tribe.stimuli import needing_extraction, transcripts
-from tribe.threads import core_count, mapped
+from tribe.threads import core_count, mapped, sharing_cores
 
 if TYPE_CHECKING:
     from tribe.stimuli.raw import RawStimulus
@@ -80,7 +80,7 @@ class Worker:
         extractor.announce_many(lengths)
 
     def run(
-        self, jobs: Iterable[Job], identities: dict[str, str], watcher: Watcher | None = None
+        self, jobs: list[Job], identities: dict[str, str], watcher: Watcher | None = None
     ) -> Generator[Result, None, None]:
         """In order. Without a watcher nobody is listening, and warnings are only noted in the results."""
 
@@ -100,9 +100,19 @@ class Worker:
             made = pipeline.predicted(self.model, read, extract, self._subject_row, modalities)
         else:
             made = (ticket.advance(lambda _: extract(ticket)) for ticket in read)  # noqa: B023
-        writers = max(2, core_count() // 2)
+        writers = min(max(2, core_count() // 2), len(jobs))
+
+        def finish(ticket: Any) -> Result:
+            with sharing_cores(writers):
+                return self._finish(identities, ticket)
+
+        def size(ticket: Ticket) -> int:
+            made = ticket.value
+            arrays = made.arrays.values() if isinstance(made, Features) else [made.data] if made else []
+            return sum(array.nbytes for array in arrays)
+
         with closing(read), closing(made):
-            yield from mapped(partial(self._finish, identities), made, writers, 2 * writers)
+            yield from mapped(finish, made, writers, 2 * writers, size)
 
     def _read(self, ticket: Any) -> Features | RawStimulus:
         found, paths = ticket.found, [output.path for output in ticket.job.outputs]
@@ -155,9 +165,10 @@ class Worker:
         roles = [*raw.modalities, *["speech"] * raw.needs_recognition] if raw else []
         settings = settings_for(self._request, job.found, identities, [r for r in roles if r in identities])
         summary = {"duration": ticket.duration, **made._summary(), "warnings": ticket.warnings}
+        source = str(job.found.path.absolute())
         for output, own in zip(job.outputs, groups, strict=True):
             files = {path.name: facts[path] for path in own}
-            Receipt(ticket.digests, ticket.stamps, settings, files, summary).write(output)
+            Receipt(source, ticket.digests, ticket.stamps, settings, files, summary).write(output)
         return summary, [[path.name for path in own] for own in groups]
 
     def _writers(self, made: Prediction | Features, path: Path) -> dict[Path, Writer]:

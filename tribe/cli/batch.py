@@ -103,11 +103,14 @@ def run(
     )
     with console.progress("Checking what is done"):
         batch.take_stock(force=options.force, dry=options.dry_run)
+    refused = [row for row in batch.rows if row.error]
     pending = [row for row in batch.rows if row.status == "pending"]
     plan = f"{counted(len(pending), 'stimulus', 'stimuli')} to {request.command}, {_length(pending)}"
-    if done := len(batch.rows) - len(pending):
+    if done := len(batch.rows) - len(pending) - len(refused):
         plan += f"; {done:,} up to date"
     if options.dry_run:
+        for row in refused:
+            console.warning(str(row.error))
         _list(pending, batch, options.as_json)
         console.say(plan)
         return
@@ -126,11 +129,10 @@ def run(
                     console.error(row.error)
     except KeyboardInterrupt:
         left = sum(row.status == "pending" for row in pending)
-        console.say(
-            f"Interrupted with {left:,} of {len(batch.rows):,} left; the same command goes on from there"
-        )
+        again = "without --force, the command" if options.force else "the same command"
+        console.say(f"Interrupted with {left:,} of {len(batch.rows):,} left; {again} goes on from there")
         raise
-    _sum_up(batch, pending, display.seconds)
+    _sum_up(batch, pending + refused, display.seconds)
     if options.as_json:
         console.print_json({"device": batch.device, "results": list(map(_described, batch.rows))})
     if any(row.error for row in batch.rows):
