@@ -68,6 +68,21 @@ def test_threads_may_share_a_model(model):
         assert np.array_equal(model.predict(stimulus).data, prediction.data)
 
 
+def test_another_models_graphs_are_not_collected_during_a_capture(small_weights, monkeypatch):
+    from tribe.network.fused import FusedNetwork
+
+    call, features = FusedNetwork.__call__, random_features()
+    collecting = []
+
+    def noting(*given):
+        collecting.append(gc.isenabled() and torch.cuda.is_current_stream_capturing())
+        return call(*given)
+
+    monkeypatch.setattr(FusedNetwork, "__call__", noting)
+    tribe.load(small_weights).predict(features)
+    assert (collecting, gc.isenabled()) == ([False, False], True)
+
+
 def test_a_small_card_takes_smaller_batches(model):
     features = random_features(40 * 200, FEATURE_DIMS)
     expected, limited = model.predict(features).data, tribe.load("untrained")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +17,18 @@ class Captured:
     features: Tensor
     present: Tensor
     out: Tensor
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Collecting another model's graphs in the middle of a capture would invalidate it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Graphs:
@@ -46,6 +60,9 @@ class Graphs:
         with torch.cuda.stream(self._stream):
             self._network(features, present)  # compiles and loads the kernels, which a capture may not
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+        with (
+            _without_collection(),
+            torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
+        ):
             out = self._network(features, present)
         return Captured(graph, features, present, out)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -48,29 +49,41 @@ class Runner:
         with isolated(device):
             while done < len(places) and len(failed) < len(inputs):
                 batch = places[done : done + self._max_batch]
-                try:
-                    features, present = stacked([(inputs[owner], index) for owner, index in batch])
-                    out = self._forward(subject_row)(torch.from_numpy(features), torch.from_numpy(present))
-                    is_finite = out.isfinite().all(dim=2).cpu()
-                except torch.OutOfMemoryError as error:
-                    self._shrink(len(batch), error)
+                size = config.window_rows
+                kept = [rows[owner][index * size : (index + 1) * size] for owner, index in batch]
+                finite = self._fill(kept, [(inputs[owner], index) for owner, index in batch], subject_row)
+                if finite is None:
+                    self._shrink(len(batch))
                     continue
-                for (owner, index), window, finite in zip(batch, out, is_finite, strict=True):
-                    kept = rows[owner][index * config.window_rows : (index + 1) * config.window_rows]
-                    torch.from_numpy(kept).copy_(window[: len(kept)])
-                    if not finite[: len(kept)].all():
-                        failed.add(owner)
+                failed |= {
+                    owner for (owner, _), is_finite in zip(batch, finite, strict=True) if not is_finite
+                }
                 done += len(batch)
                 if progress:
                     progress(done, len(places))
         return [None if owner in failed else own for owner, own in enumerate(rows)]
 
-    def _shrink(self, too_many: int, error: Exception) -> None:
+    def _fill(
+        self, kept: list[Array], chosen: list[tuple[Windows, int]], subject_row: int
+    ) -> list[bool] | None:
+        """Put each window's rows in place and say whether they are finite. None if memory runs out."""
+        try:
+            out = self._forward(subject_row)(*map(torch.from_numpy, stacked(chosen)))
+            finite = out.isfinite().all(dim=2).cpu()
+        except torch.OutOfMemoryError:
+            return None
+        for rows, window in zip(kept, out, strict=True):
+            torch.from_numpy(rows).copy_(window[: len(rows)])
+        return [bool(own[: len(rows)].all()) for rows, own in zip(kept, finite, strict=True)]
+
+    def _shrink(self, too_many: int) -> None:
         """For good, or each batch of a folder would run out again."""
-        device = self._runtime.device
+        device, self._graphs = self._runtime.device, None
         if too_many == 1:
-            raise TribeError(f"{device} is out of memory; free some, or use the cpu device") from error
-        self._max_batch, self._graphs = 1 << (too_many - 1).bit_length() - 1, None
+            raise TribeError(f"{device} is out of memory; free some, or use the cpu device")
+        self._max_batch = 1 << (too_many - 1).bit_length() - 1
+        gc.collect()
+        torch.cuda.empty_cache()  # small tensors would settle in the failed batch's large blocks, and pin them
         warn(f"{device} is short of memory; going on with batches of {self._max_batch}")
 
     def _forward(self, subject_row: int) -> Callable[[Tensor, Tensor], Tensor]:
