@@ -67,8 +67,9 @@ class Runner:
         self, kept: list[Array], chosen: list[tuple[Windows, int]], subject_row: int
     ) -> list[bool] | None:
         """Put each window's rows in place and say whether they are finite. None if memory runs out."""
+        features, present = map(torch.from_numpy, stacked(chosen))
         try:
-            out = self._forward(subject_row)(*map(torch.from_numpy, stacked(chosen)))
+            out = self._forward(subject_row)(features, present)
             finite = out.isfinite().all(dim=2).cpu()
         except torch.OutOfMemoryError:
             return None
@@ -83,7 +84,7 @@ class Runner:
             raise TribeError(f"{device} is out of memory; free some, or use the cpu device")
         self._max_batch = 1 << (too_many - 1).bit_length() - 1
         gc.collect()
-        torch.cuda.empty_cache()  # small tensors would settle in the failed batch's large blocks, and pin them
+        torch.cuda.empty_cache()  # or small tensors settle in the failed batch's large blocks, and pin them
         warn(f"{device} is short of memory; going on with batches of {self._max_batch}")
 
     def _forward(self, subject_row: int) -> Callable[[Tensor, Tensor], Tensor]:
