@@ -100,13 +100,12 @@ class Run:
         digests = Cache(self.folders[0] / receipts.FOLDER, writable=not dry)
         self._identities = settings.Identities(self.request, digests, download=False)
         if dry and not is_on_hub(self.request.loading.weights):
-            self._identities["weights"]  # or a mistyped name would show as work to do
+            self._identities.find("weights")  # or a mistyped name would show as work to do
         for row in self.rows:
             if not force:
                 self._recall(row, refresh=not dry)
-                row.error = next(
-                    filter(None, (_claim_on(o, row.found) for o, done in row.files.items() if not done)), None
-                )
+                claims = (_claim_on(output, row.found) for output, done in row.files.items() if not done)
+                row.error = next(filter(None, claims), None)
             if row.status == "pending":
                 row.survey = survey(row.found, self.request.reading)
         self._identities, self._force = settings.Identities(self.request, digests, download=True), force
@@ -162,8 +161,8 @@ class Run:
             for role in identities.catalogue.names:
                 if role.replace("speech", "text") in modalities:
                     with suppress(TribeError):  # Whisper, where every stimulus seems to have a transcript
-                        identities[role]
-        identities["weights"]
+                        identities.find(role)
+        identities.find("weights")
         return modalities, identities.known
 
     def _recorded(

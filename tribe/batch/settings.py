@@ -26,7 +26,7 @@ class Identities:
     def catalogue(self) -> Catalogue:
         return self._request.loading.catalogue()
 
-    def __getitem__(self, role: str) -> str:
+    def find(self, role: str) -> str:
         if role in self._failures:  # or the hub would be asked once for each stimulus
             raise self._failures[role].with_traceback(None)
         if role not in self.known:
@@ -78,7 +78,7 @@ def settings_for(
 
 def still_hold(request: Request, found: Found, identities: Identities, settings: dict[str, Any]) -> bool:
     try:
-        models = {role: identities[role] for role in settings["models"]}
+        models = {role: identities.find(role) for role in settings["models"]}
     except TribeError:  # the run will say so, if it needs that model
         return False
     return settings == {"options": options_for(request, found), "models": models}

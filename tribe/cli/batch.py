@@ -175,16 +175,13 @@ def _list(pending: list[Row], batch: Run, as_json: bool) -> None:
         total = sum(row.seconds or 0 for row in pending)
         console.print_json({"duration": total, "results": list(map(_described, batch.rows))})
         return
+    encoding = sys.stdout.encoding or "utf-8"
     for row in pending:
         outputs = ", ".join(str(output.path) for output, files in row.files.items() if not files)
         line = (
             f"{row.found.path} ({f'{row.seconds:.1f} s' if row.seconds else 'length unknown'}) -> {outputs}"
         )
-        print(
-            line.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(
-                sys.stdout.encoding or "utf-8"
-            )
-        )
+        print(line.encode(encoding, "backslashreplace").decode(encoding))  # a name may be in no encoding
 
 
 def _described(row: Row) -> dict[str, Any]:
