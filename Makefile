@@ -9,9 +9,9 @@ demo: $(VENV)/installed
 	$(BIN)/tribe demo
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
-# The golden cases on real backbones of over 1 GB.
+# The golden cases on real backbones of over 1 GB, and the kernels compiled for the remaining cards.
 test-large: $(VENV)/installed-test
 	$(BIN)/python -m pytest -m large
 

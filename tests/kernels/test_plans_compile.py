@@ -15,13 +15,17 @@ from tribe_kernels.encoder.plans import PLANS, plan_for
 SHARED_MEMORY = {80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 120: 101_376}
 
 
+def large(architecture):
+    return pytest.param(architecture, marks=pytest.mark.large)
+
+
 def compile_report(script, architecture):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, Path(__file__).with_name(script), str(architecture)]
     return json.loads(subprocess.check_output(command, env=environment))
 
 
-@pytest.mark.parametrize("architecture", [86, 90])  # the ops give all cards but sm_90 the same tiles
+@pytest.mark.parametrize("architecture", [86, large(90)])  # the ops give all cards but sm_90 the same tiles
 def test_every_op_compiles_and_fits(architecture):
     for case, kernels in compile_report("compile_ops.py", architecture).items():
         assert kernels, case
@@ -30,7 +34,7 @@ def test_every_op_compiles_and_fits(architecture):
             assert kernel["tensor_cores"] == kernel["products"], (case, kernel)
 
 
-@pytest.mark.parametrize("architecture", [*PLANS, 120])
+@pytest.mark.parametrize("architecture", [86, 90, *map(large, sorted({*PLANS, 120} - {86, 90}))])
 def test_every_shipped_plan_compiles_and_fits(architecture):
     report = compile_report("compile_plans.py", architecture)
     assert len(report) == 3

@@ -68,10 +68,8 @@ class Display:
         now, done = time.monotonic(), self._done + sum(self._begun.values())
         self._first = self._first or (now, done)
         line = f"{finished:,} of {self._count:,} stimuli, {done:,.0f} of {self._total:,.0f} s"
-        since, before = (
-            self._first if now - self._first[0] > 1 and done > self._first[1] else (self._start, 0)
-        )
-        if done > 0 and now > since:
+        since, before = self._first
+        if done > before and now > since:
             rate = (done - before) / (now - since)
             speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
             line += f", {speed} x real time, {clock(max(0, self._total - done) / rate)} left"
