@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from tribe.arrays import RECORD_KEY, Npz, read_header, reading, starts_with
+from tribe.brain.surface import N_VERTICES
 from tribe.errors import TribeError
 from tribe.formats.arrays import is_prediction
 
-_VERTICES = (20484, 8808)  # of the cortical and the subcortical weights
+_VERTICES = (N_VERTICES, 8808)  # of the cortical and the subcortical weights
 
 
 def holds_a_prediction(path: Path) -> bool:

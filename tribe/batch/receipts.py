@@ -21,6 +21,7 @@ from tribe.staging import write_together
 
 FOLDER, FORMAT_VERSION = ".tribe", 1
 _SAMPLES, _SAMPLE_BYTES = 32, 4096
+_ABSENT_OR_DAMAGED = (OSError, ValueError, TypeError, KeyError, AttributeError)
 
 Stamp = list[int]  # size, and the times of the last write and of the last change
 
@@ -50,6 +51,10 @@ class Receipt:
     summary: dict[str, Any]
     version: int = FORMAT_VERSION
 
+    @classmethod
+    def read(cls, output: Output) -> Receipt:
+        return cls(**json.loads(output.receipt.read_bytes()))
+
     def write(self, output: Output) -> None:
         content = json.dumps(asdict(self)).encode()
         write_together({output.receipt: lambda part: part.write_bytes(content)}, durable=False)
@@ -59,8 +64,8 @@ def current(
     output: Output, inputs: Sequence[Path], settings_hold: Callable[[dict[str, Any]], bool], *, refresh: bool
 ) -> Receipt | None:
     """The output's receipt, if all that it says still holds. `refresh` notes unchanged inputs' new times."""
-    with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):  # absent or damaged
-        receipt = Receipt(**json.loads(output.receipt.read_bytes()))
+    with suppress(*_ABSENT_OR_DAMAGED):
+        receipt = Receipt.read(output)
         if (
             receipt.version != FORMAT_VERSION
             or list(receipt.inputs) != _keys(inputs)
@@ -86,8 +91,8 @@ def current(
 
 def other_source(output: Output, stimulus: Path, inputs: Sequence[Path]) -> str | None:
     """The stimulus that the output was made from, if that still exists and is neither this nor a copy."""
-    with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-        receipt = Receipt(**json.loads(output.receipt.read_bytes()))
+    with suppress(*_ABSENT_OR_DAMAGED):
+        receipt = Receipt.read(output)
         if not stimulus.samefile(receipt.source) and digests(inputs, {}) != receipt.inputs:
             return receipt.source
     return None

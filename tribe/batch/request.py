@@ -16,6 +16,7 @@ from tribe.staging import as_path
 from tribe.stimuli import Stimulus, kinds, opened
 from tribe.stimuli.cache import Cache, cache_folder
 from tribe.stimuli.catalogue import Catalogue
+from tribe_weights import UNTRAINED
 
 if TYPE_CHECKING:
     from tribe.stimuli.extraction import Extractor
@@ -75,7 +76,7 @@ class Loading:
 
         def absolute(name: str) -> str:
             path = Path(os.path.expanduser(name))  # noqa: PTH111 (never raises)
-            return str(path.absolute()) if name != "untrained" and os.path.lexists(path) else name
+            return str(path.absolute()) if name != UNTRAINED and os.path.lexists(path) else name
 
         models = tuple((role, name and absolute(name)) for role, name in self.models)
         folder = self.cache_dir and self.cache_dir.absolute()

@@ -19,10 +19,12 @@ from tribe.batch.discovery import Discovery, Found
 from tribe.batch.request import Request
 from tribe.batch.run import Row, Run
 from tribe.cli import console
-from tribe.cli.display import Display, clock, counted
+from tribe.cli.console import counted
+from tribe.cli.display import Display, clock
 from tribe.cli.outputs import Outputs
 from tribe.errors import TribeError
 from tribe.options import check_runtime_options
+from tribe.prediction import Provenance
 from tribe.stimuli import kinds
 from tribe.stimuli.transcripts import PACED
 
@@ -208,9 +210,9 @@ def _sum_up(batch: Run, pending: list[Row], seconds: float) -> None:
         console.say(f"Plain text was {PACED}")
     if warned := sum(bool(row.summary.get("warnings")) for row in pending):
         console.warning(f"{counted(warned, 'stimulus has', 'stimuli have')} warnings in the manifest")
-    marks = {"untrained": "UNTRAINED weights", "made_up": "MADE-UP features"}
-    if caveats := [words for key, words in marks.items() if any(row.summary.get(key) for row in batch.rows)]:
-        console.warning(f"{', '.join(caveats)}: these numbers say nothing about a brain")
+    untrained, made_up = (any(row.summary.get(key) for row in batch.rows) for key in ("untrained", "made_up"))
+    if caveat := Provenance(untrained=untrained, made_up=made_up).caveat:
+        console.warning(f"{caveat}: these numbers say nothing about a brain")
     if not failed:
         return
     console.error(f"{len(failed):,} of {len(batch.rows):,} inputs failed")

@@ -57,4 +57,4 @@ def _contents(cache_dir: Path | None) -> tuple[Path, dict[str, dict[Path, int]]]
 
 
 def _amount(sizes: dict[Path, int]) -> str:
-    return f"{len(sizes):,} {'entry' if len(sizes) == 1 else 'entries'}, {sum(sizes.values()) / 1e6:,.1f} MB"
+    return f"{console.counted(len(sizes), 'entry', 'entries')}, {sum(sizes.values()) / 1e6:,.1f} MB"

@@ -64,6 +64,10 @@ def stage(name: str) -> AbstractContextManager[Callable[[int, int], None]]:
     return progress(STAGES[name])
 
 
+def counted(count: int, one: str, several: str) -> str:
+    return f"{count:,} {one if count == 1 else several}"
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 

@@ -7,7 +7,7 @@ from tribe import __version__
 from tribe.cli import console, flags
 from tribe.errors import TribeError, weights_errors
 
-_PACKAGES: tuple[str, ...] = (
+_PACKAGES = (
     "torch",
     "triton",
     "numpy",
@@ -16,8 +16,11 @@ _PACKAGES: tuple[str, ...] = (
     "safetensors",
     "huggingface-hub",
     "isal",
+    "transformers",
+    "av",
+    "pillow",
+    "silero-vad",
 )
-_PACKAGES += ("transformers", "av", "pillow", "silero-vad")
 
 
 def doctor(weights: flags.Weights = None, as_json: flags.Json = False, debug: flags.Debug = False) -> None:
