@@ -22,6 +22,7 @@ lint: $(VENV)/installed-lint
 
 benchmark: $(VENV)/installed-benchmark
 	$(BIN)/python benchmarks/files.py
+	$(BIN)/python benchmarks/pictures.py
 	$(BIN)/python benchmarks/encoder.py
 	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/extractors.py

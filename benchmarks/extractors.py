@@ -19,27 +19,24 @@ from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 import torch
 import transformers
 import triton
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import stand_ins
 import tribe
+from films import write_film
 from rounds import print_profile, take_turns
 from tribe.network.runtime import Runtime
 from tribe.prediction import Progress
 from tribe.stimuli import needing_extraction, opened
 from tribe.stimuli.extractors.vjepa import IMAGE_MEAN, IMAGE_STD, ClipEncoder
-from tribe.stimuli.transcripts.tables import as_table
-from tribe.words import Word
 from tribe_weights.recipes import PUBLISHED_RECIPES
 
 GROUPS = PUBLISHED_RECIPES["video"].groups(40)
-SECONDS, FPS, WORDS = 60, 30, 170
+SECONDS = 60
 FP16_LIMIT = 5e-3
 
 
@@ -103,31 +100,8 @@ def compare_clip(folder: Path, profile: bool) -> None:
         print_profile("ours", runs["ours, fp16"], repeats=10)
 
 
-def write_stimulus(path: Path) -> None:
-    """H.264 of a texture that pans, so that no two clips are alike, with stereo AAC and a transcript."""
-    random = np.random.default_rng(0)
-    texture = gaussian_filter(random.standard_normal((1620, 1920 + 2 * SECONDS * FPS), np.float32), 2)
-    texture = (128 + 300 * texture).clip(16, 235).astype(np.uint8)
-    with av.open(path, "w") as file:
-        film = file.add_stream(
-            "libx264", FPS, {"preset": "veryfast"}, width=1920, height=1080, bit_rate=8_000_000
-        )
-        track = file.add_stream("aac", 48000, layout="stereo")
-        for index in range(SECONDS * FPS):
-            planes = np.ascontiguousarray(texture[:, 2 * index : 2 * index + 1920])
-            file.mux(film.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
-            noise = 0.1 * random.standard_normal((2, 48000 // FPS), np.float32)
-            sound = av.AudioFrame.from_ndarray(noise, format="fltp", layout="stereo")
-            sound.sample_rate = 48000
-            file.mux(track.encode(sound))
-        file.mux([*film.encode(), *track.encode()])
-    pace = SECONDS / WORDS
-    words = [Word(text, index * pace, 0.8 * pace) for index, text in enumerate(stand_ins.prose(WORDS))]
-    path.with_suffix(".tsv").write_text(as_table(words))
-
-
 def time_whole_job(folder: Path) -> None:
-    write_stimulus(stimulus := folder / "film.mp4")
+    stimulus = write_film(folder / "film.mp4", SECONDS)
     torch.cuda.reset_peak_memory_stats()
     models: dict[str, Any] = {f"{name}_model": folder / name for name in ("text", "audio", "video")}
     model, stages = tribe.load("untrained", cache=False, **models), dict[str, list[float]]()

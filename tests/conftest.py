@@ -36,7 +36,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def _nothing_from_the_environment(monkeypatch, tmp_path_factory):
-    monkeypatch.delenv("TRIBE_WEIGHTS", raising=False)
+    for name in ("TRIBE_WEIGHTS", "FSLDIR", "NILEARN_DATA", "NILEARN_SHARED_DATA"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("tribe.brain.subcortex.NILEARN_HOME", str(tmp_path_factory.getbasetemp() / "absent"))
     monkeypatch.setenv("TRIBE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex))
 
 
@@ -76,6 +78,11 @@ def shared():
         message = f"the reference data is not in {DATA}; set TRIBE_TEST_DATA"
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(message)
     return DATA
+
+
+@pytest.fixture(scope="session")
+def subcortical_mask(shared):
+    return shared / "golden/brain/HarvardOxford-sub-maxprob-thr50-2mm.nii.gz"
 
 
 @pytest.fixture(scope="session")

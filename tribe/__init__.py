@@ -10,21 +10,39 @@ from typing import TYPE_CHECKING, Any
 from tribe.errors import TribeError, TribeWarning
 
 if TYPE_CHECKING:
+    from tribe.analysis.contrasts import Contrast, contrast
+    from tribe.analysis.scores import Score, score
     from tribe.features import Features
     from tribe.formats.arrays import load_prediction
     from tribe.model import Model, load
     from tribe.prediction import Prediction
 
 __version__ = "0.1.0"
-__all__ = ["Features", "Model", "Prediction", "TribeError", "TribeWarning", "load", "load_prediction"]
+__all__ = [
+    "Contrast",
+    "Features",
+    "Model",
+    "Prediction",
+    "Score",
+    "TribeError",
+    "TribeWarning",
+    "contrast",
+    "load",
+    "load_prediction",
+    "score",
+]
 
 # Imported on first use, so that `tribe --help` does not wait for NumPy.
 _HOMES = {
+    "Contrast": "tribe.analysis.contrasts",
     "Features": "tribe.features",
     "Model": "tribe.model",
     "Prediction": "tribe.prediction",
+    "Score": "tribe.analysis.scores",
+    "contrast": "tribe.analysis.contrasts",
     "load": "tribe.model",
     "load_prediction": "tribe.formats.arrays",
+    "score": "tribe.analysis.scores",
 }
 
 if not TYPE_CHECKING:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 import tribe_weights
 from tribe import __version__
@@ -19,7 +21,7 @@ from tribe.network.layouts import fits
 from tribe.network.windows import Windows
 from tribe.options import check_runtime_options, parse_modalities
 from tribe.prediction import Prediction, Progress, Provenance
-from tribe.stimuli import Stimulus, Words, needing_extraction, opened
+from tribe.stimuli import Stimulus, Words, kinds, needing_extraction, opened
 from tribe.stimuli.cache import Cache, cache_folder
 from tribe.stimuli.catalogue import Catalogue, ModelName
 from tribe_weights import Checkpoint
@@ -45,6 +47,7 @@ def load(
     speech_model: ModelName = None,
     cache_dir: str | os.PathLike[str] | None = None,
     cache: bool = True,
+    subcortical_weights: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Open and validate a checkpoint. It and each backbone move to the device when first needed.
 
@@ -57,6 +60,8 @@ def load(
     speech_model: the Whisper model that finds the words where there is no transcript.
     cache_dir: where features are kept. The default is `$TRIBE_CACHE_DIR`, else the user's cache folder.
     cache: whether to keep and reuse features at all.
+    subcortical_weights: a second checkpoint, such as `facebook/tribev2-subcortical`, that reads the same
+        features. Its voxels follow the vertices in every prediction.
     """
     device = str(device)
     check_runtime_options(device, backend, precision)
@@ -67,7 +72,11 @@ def load(
     folder = cache_folder(cache_dir) if cache else None
     is_untrained = (default_weights() if weights is None else weights) == tribe_weights.UNTRAINED
     checkpoint = _untrained_for(chosen) if is_untrained else open_checkpoint(weights)
-    return Model(checkpoint, Runtime.choose(device, backend, precision, checkpoint.config), chosen, folder)
+    model = Model(checkpoint, Runtime.choose(device, backend, precision, checkpoint.config), chosen, folder)
+    if subcortical_weights is not None:
+        deep = open_checkpoint(subcortical_weights)
+        model._add_subcortex(Model(deep, Runtime.choose(device, backend, precision, deep.config)))
+    return model
 
 
 def open_checkpoint(weights: str | os.PathLike[str] | None, *, refresh: bool = False) -> Checkpoint:
@@ -110,6 +119,7 @@ class Model:
         self._runners: dict[str, Runner] = {}
         self._chosen, self._cache = chosen or {}, cache
         self._extractor: Extractor | None = None
+        self._subcortex: Model | None = None
         self._lock = threading.RLock()
 
     def predict(
@@ -121,6 +131,7 @@ class Model:
         words: Words | None = None,
         language: str | None = None,
         duration: float | None = None,
+        ablate: bool = False,
         progress: Progress | None = None,
     ) -> Prediction:
         """Predict the response to one stimulus.
@@ -128,13 +139,16 @@ class Model:
         stimulus: what `extract` takes; or a feature file, a `tribe.Features`, or a mapping from modality
             to an array or its file.
         subject: an index or name, where the checkpoint has individuals. The default is the average subject.
+        ablate: whether to fill `ablations` with the prediction minus that without each modality.
         The other arguments are those of `extract`.
         """
         subject_row, names = self._subject_row(subject), parse_modalities(modalities)
         given = opened(stimulus, names, words=words, language=language, duration=duration)
         if not isinstance(given, Features):
             given, names = self._extract(given, _one_callback(progress)), None
-        return self._predict(self._windows(given, names), subject_row, progress)
+        windows = self._windows(given, names)
+        prediction = self._predict(windows, subject_row, progress)
+        return self._ablated(prediction, windows, subject_row) if ablate else prediction
 
     def predict_many(
         self,
@@ -144,6 +158,7 @@ class Model:
         modalities: str | Iterable[str] | None = None,
         language: str | None = None,
         duration: float | None = None,
+        ablate: bool = False,
     ) -> Iterator[Outcome]:
         """Predict for files, and for the stimuli in folders: lazily, in order, and in shared batches.
 
@@ -159,9 +174,11 @@ class Model:
         listed = [paths] if isinstance(paths, str | os.PathLike) else paths
         tickets = map(pipeline.Ticket, Discovery().stimuli(listed))
         read = pipeline.read_ahead(tickets, lambda ticket: reading.open(ticket.found))
-        done = pipeline.predicted(
-            self, read, lambda ticket: self._extract(ticket.value, _one_callback(None)), subject_row, names
-        )
+
+        def extract(ticket: pipeline.Ticket) -> Features:
+            return self._extract(ticket.value, _one_callback(None))
+
+        done = pipeline.predicted(self, read, extract, subject_row, names, ablate=ablate)
         return (pipeline.Outcome(ticket.found.path, ticket.value, ticket.error) for ticket in done)
 
     def extract(
@@ -190,6 +207,34 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<tribe.Model {self.origin.name} on {self.device}, {self.backend}, {self.precision}>"
+
+    @property
+    def _n_columns(self) -> int:
+        return self.config.outputs + (self._subcortex.config.outputs if self._subcortex else 0)
+
+    def _add_subcortex(self, deep: Model) -> None:
+        from tribe.brain.anatomy import PARTS
+
+        for model, part in ((self, "cortex"), (deep, "subcortex")):
+            if PARTS.get(model.config.outputs) != part:
+                raise TribeError(
+                    f"{model.origin.name} has {model.config.outputs} outputs, so it does not predict the "
+                    f"{part}; --weights takes cortical weights, and --subcortical-weights the others"
+                )
+        if self._diet() != deep._diet():
+            raise TribeError(
+                f"{deep.origin.name} reads other features than {self.origin.name}; predict with each, "
+                "then join the two with `tribe export --merge`"
+            )
+        self._subcortex = deep
+
+    def _diet(self) -> tuple[object, ...]:
+        """What two checkpoints must agree on to share features."""
+        config, recipes = self.config, None
+        with suppress(tribe_weights.WeightsError):  # without them, it is given features as they are
+            recipes = read_recipes(self._checkpoint.config_text, self.origin.untrained)
+        channels = {name: size.channels for name, size in config.inputs.items()}
+        return channels, recipes, config.average_groups, config.repetition_time, config.hemodynamic_offset
 
     def _extract(self, stimulus: RawStimulus, stages: Stages) -> Features:
         with self._lock:
@@ -225,21 +270,32 @@ class Model:
                     warn(f"the {self.precision} result was not finite, so it was computed again in fp32")
                 return self._prediction(windows, rows, subject_row, precision)
         with weights_errors():
-            self._checkpoint.check_finite()
+            for model in filter(None, (self, self._subcortex)):
+                model._checkpoint.check_finite()
         raise TribeError("the result is not finite even in fp32; check the scale of the features and weights")
+
+    def _ablated(self, prediction: Prediction, windows: Windows, subject_row: int) -> Prediction:
+        if len(windows.arrays) < 2:
+            where = f"{windows.features.source}: " if windows.features.source else ""
+            warn(f"{where}there is only {next(iter(windows.arrays))}, so no modality can be left out")
+            return prediction
+        changes = {}
+        for name in windows.arrays:
+            rest = replace(
+                windows, arrays={kept: own for kept, own in windows.arrays.items() if kept != name}
+            )
+            change = prediction.data - self._predict(rest, subject_row, None).data
+            changes[name] = replace(prediction, data=change, quantity=f"With {name} minus without it")
+        return replace(prediction, ablations=changes)
 
     def _prediction(self, windows: Windows, data: Array, subject_row: int, precision: str) -> Prediction:
         features, source = windows.features, windows.features.source
+        paths = source.paths if source else ()
         used = [*windows.arrays, *["words"] * ("text" in windows.arrays)]
-        provenance = Provenance(
-            weights=self.origin.name,
-            revision=self.origin.revision,
-            licence=self.origin.licence,
-            untrained=self.origin.untrained,
+        provenance = replace(
+            self._origin_provenance(),
             made_up=features.made_up,
-            subject=next(
-                (name for name, row in self.config.subjects.items() if row == subject_row), "average"
-            ),
+            subject=self._subject_name(subject_row),
             modalities=tuple(windows.arrays),
             stimulus=", ".join(path.name for path in source.paths) if source else None,
             stimulus_sha256=source.sha256 if source else None,
@@ -254,8 +310,17 @@ class Model:
             repetition_time=self.config.repetition_time,
             hemodynamic_offset=self.config.hemodynamic_offset,
             provenance=provenance,
-            inputs=(*(source.paths if source else ()), *self._checkpoint.files),
+            inputs=(*paths, *self._checkpoint.files),
+            stimulus=paths[0].absolute() if paths and paths[0].suffix.lower() in kinds.MEDIA else None,
+            words=features.words,
         )
+
+    def _origin_provenance(self) -> Provenance:
+        own = Provenance(self.origin.name, self.origin.revision, self.origin.licence, self.origin.untrained)
+        return own._joined(self._subcortex._origin_provenance()) if self._subcortex else own
+
+    def _subject_name(self, subject_row: int) -> str:
+        return next((name for name, row in self.config.subjects.items() if row == subject_row), "average")
 
     def _subject_row(self, subject: int | str | None) -> int:
         """Which of the checkpoint's heads an index or name picks. None is the average subject."""
@@ -263,6 +328,8 @@ class Model:
         rows = {"average": average_row} | {str(row): row for row in subjects.values()} | subjects
         name = "average" if subject is None else str(subject)
         if (row := rows.get(name)) is not None:
+            if self._subcortex:
+                self._subcortex._subject_row(self._subject_name(row))
             return row
         if not subjects:
             raise TribeError(
@@ -284,7 +351,14 @@ class Model:
                 self._runners[precision] = Runner(
                     self._checkpoint, replace(self._runtime, precision=precision)
                 )
-            return self._runners[precision].run(inputs, subject_row, progress)
+            rows = self._runners[precision].run(inputs, subject_row, progress)
+        if not (deep := self._subcortex):
+            return rows
+        same = [replace(windows, config=deep.config) for windows in inputs]
+        more = deep._rows(same, deep._subject_row(self._subject_name(subject_row)), precision, progress)
+        return [
+            None if a is None or b is None else np.hstack([a, b]) for a, b in zip(rows, more, strict=True)
+        ]
 
 
 def _one_callback(progress: Progress | None) -> Stages:

@@ -9,6 +9,9 @@ from tribe.errors import TribeError
 
 BACKENDS = ("auto", "triton", "torch")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16")
+ATLASES = ("hcp", "desikan", "yeo7", "yeo17", "schaefer100", "schaefer200", "schaefer400")
+DTYPES = ("float32", "int16")
+CLOCKS = ("stimulus", "scanner")
 # Close to large-v3, which transcribed the training data, at half its size and a fraction of its time.
 SPEECH_MODEL = "openai/whisper-large-v3-turbo"
 

@@ -93,7 +93,7 @@ def test_what_a_folder_holds(run):
     ]
     assert (list(found["in/m"].arrays), len(found["in/m"].files)) == (["text", "audio"], 3)
     assert [path.name for path in found["in/c.mp4"].files] == ["c.mp4", "c.srt"]
-    assert discovery.passed_over == {".wmv": 1, ".tsv": 1, ".txt": 1, ".srt": 1, ".nii": 1, "self": 1}
+    assert discovery.passed_over == {".wmv": 1, ".tsv": 1, ".txt": 1, ".srt": 1, "self": 1}
 
 
 @given(
@@ -320,14 +320,14 @@ def test_a_dry_run_lists_the_work_and_changes_nothing(run, files):
 def test_a_full_disk_fails_those_stimuli_and_the_next_run_completes_them(run, redone, files, monkeypatch):
     save("in/a.npz", "in/b.npz")
 
-    def half(prediction, path, progress):
-        if prediction.provenance.stimulus == "a.npz":
+    def half(export, path):
+        if export.prediction.provenance.stimulus == "a.npz":
             path.write_bytes(b"\x93NUMPY")
             raise OSError(errno.ENOSPC, "No space left on device")
-        arrays.write_npy(prediction, path, progress)
+        arrays.write_npy(export, path)
 
     with monkeypatch.context() as patched:
-        patched.setattr("tribe.formats.FORMATS", [tribe.formats.Format(".npy", half, arrays.check)])
+        patched.setattr("tribe.formats.FORMATS", [tribe.formats.Format(".npy", half, "array")])
         assert run("predict", "in", *NPY).status == 1
     assert "free some space" in manifest()["a.npz"]["cause"]
     assert [name for name in files() if name.startswith("out")] == ["out/b.npy", "out/manifest.tsv"]

@@ -26,6 +26,8 @@ def test_the_demo_says_so_when_it_goes_on_without_the_published_weights(run, hub
         assert words in result.err
     image = nibabel.load("tribe-demo/demo-brain.nii.gz")
     assert image.shape == (91, 109, 91, 20)
+    assert result.err.endswith(f"{Path('tribe-demo/demo-report.html').absolute().as_uri()}\n")
+    assert '["Last", ' in Path("tribe-demo/demo-report.html").read_text()
     assert image.header["descrip"].item().startswith(b"UNTRAINED weights")
     sidecar = json.loads(Path("tribe-demo/demo-brain.json").read_text())
     assert (sidecar["MadeUpFeatures"], sidecar["Modalities"]) == (False, ["audio"])

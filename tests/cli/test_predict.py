@@ -95,7 +95,7 @@ def test_one_bad_input_of_several_does_not_stop_the_rest(run, files):
         ("clip.npz absent.npz -o out", "absent.npz: no such file"),
         (". -o b.npy", "this is a folder"),
         ("clip.npz -o b.txt", "b.txt: unknown format"),
-        ("clip.npz -o out --format png", "format 'png' is unknown"),
+        ("clip.npz -o out --format gif", "format 'gif' is unknown"),
         ("clip.npz -o b.npy --format npz", "--format applies to an output folder"),
         ("clip.npz -o clip.npz", "clip.npz is an input"),
         ("clip.npz -o . --format npz", "clip.npz is an input"),
@@ -128,7 +128,7 @@ def test_what_needs_the_weights_sizes_is_found_before_the_network_is_built(
     np.savez("wide.npz", video=np.zeros((2, 1408, 4)))
     for arguments, message in [
         (["wide.npz"], "wide.npz: video has shape (2, 1408, 4), but these weights expect (2, 14, steps)"),
-        (["clip.npz", "--weights", small_weights], "b.nii: a volume needs the 20484 vertices"),
+        (["clip.npz", "--weights", small_weights], "b.nii: this needs the 20484 vertices"),
         (["clip.npz", "--subject", "2"], "only the average subject"),
         (["clip.npz"], "the output needs about 11 MB"),
     ]:

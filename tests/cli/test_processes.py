@@ -30,7 +30,8 @@ def save_rows(count):
     ("arguments", "unloaded"),
     [
         (["--help"], {"numpy", "torch", "transformers"}),
-        (["export", "rows.npy", "-o", "b.nii.gz"], {"torch", "triton"}),
+        (["export", "rows.npy", "-o", "b.nii.gz"], {"torch", "triton", "av", "PIL"}),
+        (["export", "rows.npy", "-o", "b.mp4", "-o", "b.html"], {"torch", "triton"}),
     ],
 )
 def test_light_commands_import_nothing_heavy(arguments, unloaded):
@@ -109,7 +110,8 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
         "tribe_kernels",
         "tribe_weights",
     }
-    code = "import tribe.cli as c; print(c.__file__); exit(c.main(['predict', 'clip.npz', '-o', 'b.nii.gz']))"
+    arguments = ["predict", "clip.npz", "-o", "b.nii.gz", "-o", "b.html"]
+    code = f"import tribe.cli as c; print(c.__file__); exit(c.main({arguments}))"
     result = python(code, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert (result.returncode, result.stdout.strip()) == (0, str(tmp_path / "site/tribe/cli/__init__.py"))
     assert nibabel.load("b.nii.gz").shape == (91, 109, 91, 3)

@@ -86,7 +86,7 @@ def test_meaningless_numbers_are_marked_in_header_and_sidecar(tmp_path, untraine
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (ROWS[:, :8808], "20484 vertices of fsaverage5 in each row, not 8808"),
+        (ROWS[:, :8802], "20484 vertices of fsaverage5 or the 8808 subcortical voxels in each row, not 8802"),
         (ROWS * np.nan, "NaN"),
     ],
 )

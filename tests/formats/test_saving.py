@@ -81,7 +81,7 @@ def test_a_sidecar_replaces_only_one_of_ours(tmp_path):
     ("name", "message"),
     [
         ("b.mgz", "unknown format"),
-        ("b.dtseries.nii", "unknown format"),
+        ("b.ptseries.nii", "unknown format"),
         ("folder.npy", "not a regular file"),
         ("file/b.npy", "file is not a folder"),
         ("x" * 300 + ".npy", "cannot be written"),

@@ -4,27 +4,51 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from tribe import __version__, formats
+from tribe.batch.names import bids_label
 from tribe.errors import TribeError
-from tribe.formats import nifti
+from tribe.formats import Export, Saving, nifti, sidecar
+from tribe.prediction import Prediction
 from tribe.staging import Writer, write_together
 
 _DESCRIPTION = "dataset_description.json"
-_VOLUME, _SURFACE = "space-MNI152NLin6Asym_res-2", "space-fsaverage_den-10k"
-_IGNORED = "manifest*.tsv\n*.npy\n*.npz\n"
+_SURFACE = "space-fsaverage_den-10k"
+_UNLISTED = (".npy", ".npz", ".csv", ".png", ".mp4", ".html", ".dscalar.nii", ".surf.gii")
+_IGNORED = "".join(f"{pattern}\n" for pattern in ("manifest*.tsv", *(f"*{suffix}" for suffix in _UNLISTED)))
 
 
-def name_for(subject: str, task: str, kind: str) -> str:
-    space = _VOLUME if formats.format_of(Path(f"a.{kind}")).is_volume else _SURFACE
-    return f"sub-{subject}/func/sub-{subject}_task-{task}_{space}_desc-tribev2_bold.{kind}"
+def name_for(subject: str, task: str, kind: str, saving: Saving) -> str:
+    resolution = f"{saving.grid.zooms[0]:g}".replace(".", "p") if saving.grid.is_standard else "custom"
+    entities = {
+        "volume": f"space-MNI152NLin6Asym_res-{resolution}",
+        "gifti": f"hemi-L_{_SURFACE}",
+        "table": f"seg-{bids_label(saving.cortical_atlas.name) or 'custom'}",
+    }.get(formats.format_of(Path(f"a.{kind}")).kind, _SURFACE)
+    content = {"tsv": "timeseries", "csv": "timeseries", "surf.gii": "inflated"}.get(kind, "bold")
+    return f"sub-{subject}/func/sub-{subject}_task-{task}_{entities}_desc-tribev2_{content}.{kind}"
 
 
-def companions(path: Path) -> dict[Path, Writer]:
-    if not formats.format_of(path).is_volume:
+def companions(prediction: Prediction, path: Path, saving: Saving) -> dict[Path, Writer]:
+    """A volume's mask; for other series, the sidecar that BIDS asks for."""
+    known, n_columns = formats.format_of(path), prediction.data.shape[1]
+    if known.is_volume:
+        mask = path.with_name(f"{path.name.partition('_desc-')[0]}_desc-{nifti.mask_name(n_columns)}")
+        return {mask: partial(nifti.write_mask, n_columns, saving)}
+    if known.suffix in _UNLISTED:
         return {}
-    return {path.with_name(path.name.partition("_desc-")[0] + "_desc-cortex_mask.nii.gz"): nifti.write_mask}
+    clocked = saving if "clock" in known.choices else Saving()
+    series = {path: prediction} | {
+        formats.tagged(path, formats.ABLATION_TAGS[name]): change
+        for name, change in prediction.ablations.items()
+    }
+    return {
+        formats.sidecar_of(file): partial(sidecar.write, Export(own, clocked, file.name), of_volume=False)
+        for named, own in series.items()
+        for file in formats.halves(named).values()
+    }
 
 
 def check_folder(folder: Path) -> None:

@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tribe.batch import manifest, receipts
-from tribe.batch.ownership import holds_a_prediction
 from tribe.errors import TribeError
-from tribe.formats import sidecar
+from tribe.formats.ownership import holds_a_prediction, is_ours
 from tribe.staging import as_path
 from tribe.stimuli import kinds, transcripts
 from tribe.stimuli.modality_files import arrays_among
@@ -96,7 +95,7 @@ class Discovery:
         """`suffixes` has those of each stem in the file's folder, and `top` is the folder that was named."""
         suffix = file.suffix.lower()
         if suffix in kinds.MEDIA:
-            return True
+            return not is_ours(file)
         if suffix in kinds.FEATURES and self.features:
             if holds_a_prediction(file):
                 return False
@@ -105,7 +104,7 @@ class Discovery:
         elif _README.fullmatch(file.stem) or file.name.endswith(transcripts.RECOGNISED):
             return False
         elif suffix in _WORDS:
-            if manifest.is_ours(file) or sidecar.is_ours(file):
+            if manifest.is_ours(file) or is_ours(file):
                 return False
             stems = {
                 file.stem,
@@ -120,7 +119,7 @@ class Discovery:
             belongs = any(owner.suffix in (*kinds.MEDIA, *kinds.FEATURES) for owner in owners)
             if not belongs and file.stem.lower() not in _PAPERWORK and transcripts.may_be_transcript(file):
                 return True
-        elif receipts.folder_of(file):
+        elif receipts.folder_of(file) or is_ours(file):
             return False
         self.passed_over[suffix or file.name] += 1
         return False

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import csv
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from tribe.errors import TribeError
+from tribe.formats import tables
 from tribe.staging import check_writable, write_together
 
 FORMAT_VERSION = 1
@@ -46,16 +45,5 @@ def check_replaceable(path: Path) -> None:
 
 
 def write(path: Path, rows: Iterable[Sequence[str]]) -> None:
-    def fill(part: Path) -> None:
-        with part.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            table = csv.writer(file, delimiter="\t", lineterminator="\n")
-            table.writerow(COLUMNS)
-            table.writerows([*map(_inert, row), FORMAT_VERSION] for row in rows)
-
-    write_together({path: fill})
-
-
-def _inert(cell: str) -> str:
-    """On one line, and never taken for a formula."""
-    cell = re.sub(r"[\x00-\x1f\x7f]", lambda control: repr(control[0])[1:-1], cell)
-    return "'" + cell if cell.lstrip(' "').startswith(("=", "+", "-", "@")) else cell
+    versioned = ([*row, FORMAT_VERSION] for row in rows)
+    write_together({path: lambda part: tables.write(part, path.name, COLUMNS, versioned)})

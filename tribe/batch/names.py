@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from tribe.batch.discovery import Found
 from tribe.errors import TribeError
 
-_TAKEN = ("cortex_mask", "manifest")  # by a folder's own files
+_TAKEN = ("cortex_mask", "subcortex_mask", "brain_mask", "manifest")  # by a folder's own files
 
 
 def relative_names(inputs: Sequence[Path], stimuli: Sequence[Found]) -> list[str]:

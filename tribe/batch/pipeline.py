@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -79,6 +80,8 @@ def predicted(
     extract: Callable[[Ticket], Features],
     subject_row: int,
     modalities: list[str] | None,
+    *,
+    ablate: bool,
 ) -> Generator[Ticket, None, None]:
     """From opened stimuli to predictions, in order."""
 
@@ -92,7 +95,11 @@ def predicted(
 
     with closing(tickets):
         for group in _groups(ticket.advance(lambda _: windows_of(ticket)) for ticket in tickets):  # noqa: B023
-            _predict_together(model, [ticket for ticket in group if not ticket.error], subject_row)
+            sound = [(ticket, ticket.value) for ticket in group if not ticket.error]
+            _predict_together(model, [ticket for ticket, _ in sound], subject_row)
+            for ticket, windows in sound if ablate else ():
+                ticket.advance(partial(model._ablated, windows=windows, subject_row=subject_row))
+            del sound
             while group:  # let go of each as it leaves
                 yield group.pop(0)
 

@@ -89,6 +89,13 @@ def current(
     return None
 
 
+def files_named(output: Output) -> list[str]:
+    """Those that its receipt lists. A damaged one still shows that the output itself was ours."""
+    with suppress(*_ABSENT_OR_DAMAGED):
+        return list(Receipt.read(output).files)
+    return [output.path.name] * os.path.exists(output.receipt)  # noqa: PTH110 (never raises)
+
+
 def other_source(output: Output, stimulus: Path, inputs: Sequence[Path]) -> str | None:
     """The stimulus that the output was made from, if that still exists and is neither this nor a copy."""
     with suppress(*_ABSENT_OR_DAMAGED):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tribe.batch.discovery import Found
 from tribe.errors import TribeError
 from tribe.features import Features
+from tribe.formats import Saving, files_of, with_ablations
 from tribe.model import Model, default_weights, load, open_catalogue
 from tribe.options import parse_modalities
 from tribe.staging import as_path
@@ -34,6 +35,7 @@ class Loading:
     models: tuple[tuple[str, str | None], ...]  # by role
     cache_dir: Path | None
     cache: bool
+    subcortical_weights: str | None = None
 
     @classmethod
     def of(
@@ -45,10 +47,12 @@ class Loading:
         models: dict[str, str | None],
         cache_dir: Path | None,
         cache: bool,
+        subcortical_weights: str | None = None,
     ) -> Loading:
         named = default_weights() if weights is None else weights
+        folder = cache_dir and as_path(cache_dir)
         return cls(
-            named, device, backend, precision, tuple(models.items()), cache_dir and as_path(cache_dir), cache
+            named, device, backend, precision, tuple(models.items()), folder, cache, subcortical_weights
         )
 
     def catalogue(self) -> Catalogue:
@@ -60,6 +64,7 @@ class Loading:
             "device": self.device,
             "backend": self.backend,
             "precision": self.precision,
+            "subcortical_weights": self.subcortical_weights,
         }
         return load(self.weights, cache_dir=self.cache_dir, cache=self.cache, **runtime, **models)
 
@@ -80,7 +85,10 @@ class Loading:
 
         models = tuple((role, name and absolute(name)) for role, name in self.models)
         folder = self.cache_dir and self.cache_dir.absolute()
-        return replace(self, weights=absolute(self.weights), models=models, cache_dir=folder)
+        deep = self.subcortical_weights and absolute(self.subcortical_weights)
+        return replace(
+            self, weights=absolute(self.weights), models=models, cache_dir=folder, subcortical_weights=deep
+        )
 
 
 @dataclass(frozen=True)
@@ -124,3 +132,13 @@ class Request:
     reading: Reading
     subject: str | None = None
     bids: bool = False
+    ablate: bool = False
+    saving: Saving = field(default_factory=Saving)
+
+    def planned(self, paths: list[Path]) -> list[Path]:
+        """One stimulus's outputs, and those that go with them."""
+        return with_ablations(paths) if self.ablate else paths
+
+    def files_of(self, path: Path) -> list[Path]:
+        """All that one output may come to."""
+        return files_of(self.planned([path])) if self.command == "predict" else [path]

@@ -15,13 +15,13 @@ from typing import Any
 from tribe import formats
 from tribe.batch import bids, cluster, manifest, names, receipts, settings
 from tribe.batch.discovery import Found
-from tribe.batch.ownership import looks_ours
 from tribe.batch.receipts import Output
 from tribe.batch.request import Request
 from tribe.batch.survey import Survey, survey
 from tribe.batch.worker import Job, Result, Watcher, Worker
 from tribe.errors import TribeError, warn
 from tribe.formats import nifti
+from tribe.formats.ownership import is_ours
 from tribe.staging import remove_leftovers, write_together
 from tribe.stimuli.cache import Cache
 from tribe.stimuli.kinds import IMAGE
@@ -87,7 +87,7 @@ class Run:
                 relative, stimuli, self._names(relative, stimuli, kinds), strict=True
             )
         ]
-        _check_no_input_is_replaced(rows)
+        _check_files(rows, request)
         self.rows = rows[shard[0] :: shard[1]] if shard else rows
         self._has_volumes = request.command == "predict" and any(kind.startswith("nii") for kind in kinds)
         for folder, path in zip(folders, self.manifests, strict=True):
@@ -104,15 +104,16 @@ class Run:
         for row in self.rows:
             if not force:
                 self._recall(row, refresh=not dry)
-                claims = (_claim_on(output, row.found) for output, done in row.files.items() if not done)
+                pending = (output for output, done in row.files.items() if not done)
+                claims = (_claim_on(output, row.found, self.request) for output in pending)
                 row.error = next(filter(None, claims), None)
             if row.status == "pending":
                 row.survey = survey(row.found, self.request.reading)
         self._identities, self._force = settings.Identities(self.request, digests, download=True), force
 
     def _recall(self, row: Row, *, refresh: bool) -> None:
-        holds = partial(settings.still_hold, self.request, row.found, self._identities)
         for output in () if row.found.error else row.files:
+            holds = partial(settings.still_hold, self.request, row.found, output.path, self._identities)
             if receipt := receipts.current(output, row.found.files, holds, refresh=refresh):
                 row.files[output], row.summary = list(receipt.files), receipt.summary
 
@@ -127,6 +128,7 @@ class Run:
         ]
         if not jobs:
             self._open_folders()
+            self._write_masks(next((row for row in self.rows if row.summary), None), only_missing=True)
             self._write_manifests()
             return
         modalities, identities = self._check_models([self.rows[job.index].survey for job in jobs])
@@ -148,9 +150,10 @@ class Run:
     ) -> Iterator[list[str]]:
         stems = names.stems(relative, stimuli)
         if not self.request.bids:
-            return ([f"{stem}.{kind}" for kind in kinds] for stem in stems)
+            return ([formats.name_for(stem, kind) for kind in kinds] for stem in stems)
         subject = names.bids_label(self.request.subject or "") or "average"
-        return ([bids.name_for(subject, task, kind) for kind in kinds] for task in names.task_labels(stems))
+        name_for = partial(bids.name_for, subject, saving=self.request.saving)
+        return ([name_for(task, kind) for kind in kinds] for task in names.task_labels(stems))
 
     def _check_models(self, surveys: list[Survey]) -> tuple[list[str], dict[str, str]]:
         """A gated backbone shows before the weights are downloaded."""
@@ -172,7 +175,7 @@ class Run:
         for output in (output for row in self.rows for output in row.files if self._force):
             with suppress(OSError):  # so that a plain run can finish a forced one
                 output.receipt.unlink()
-        due = self._write_manifests()
+        due, has_masks = self._write_manifests(), False
         try:
             with closing(results):
                 for result in results:
@@ -182,6 +185,9 @@ class Run:
                     row.error, row.summary = result.error, result.summary
                     for message in result.summary.get("warnings", ()) if remote else ():
                         warn(message)
+                    if not has_masks and not row.error:
+                        self._write_masks(row, only_missing=False)
+                        has_masks = True
                     yield row, result
                     if time.monotonic() >= due:
                         due = self._write_manifests()
@@ -193,11 +199,20 @@ class Run:
 
     def _open_folders(self) -> None:
         self._tidy()
-        for folder in self.folders:
-            if self.request.bids:
-                bids.describe(folder)
-            elif self._has_volumes and not (folder / formats.MASK_NAME).exists():
-                write_together({folder / formats.MASK_NAME: nifti.write_mask})
+        for folder in self.folders if self.request.bids else ():
+            bids.describe(folder)
+
+    def _write_masks(self, done: Row | None, *, only_missing: bool) -> None:
+        """Only a finished stimulus tells which part of the brain the weights predict."""
+        if not done or not self._has_volumes or self.request.bids:
+            return
+        n_columns = done.summary["vertices"]
+        masks = [folder / nifti.mask_name(n_columns) for folder in self.folders]
+        write = partial(nifti.write_mask, n_columns, self.request.saving)
+        try:
+            write_together({mask: write for mask in masks if not (only_missing and mask.exists())})
+        except TribeError as error:
+            warn(f"{error}. The mask is out of date")
 
     def _tidy(self) -> None:
         outputs = [output for row in self.rows for output in row.files]
@@ -216,13 +231,17 @@ class Run:
         return time.monotonic() + max(MANIFEST_INTERVAL, 50 * (time.monotonic() - start))
 
 
-def _claim_on(output: Output, found: Found) -> str | None:
-    """Why the file that is there should not be replaced unasked."""
-    if not os.path.isfile(output.path) or not output.path.stat().st_size:  # noqa: PTH113 (never raises)
+def _claim_on(output: Output, found: Found, request: Request) -> str | None:
+    """Why a file that is there should not be replaced unasked."""
+    files = [
+        file for file in request.files_of(output.path) if file.suffix != ".json"
+    ]  # those are never replaced
+    there = [file for file in files if os.path.isfile(file) and file.stat().st_size]  # noqa: PTH113 (never raises)
+    if not there:
         return None
-    remedy = "choose another folder, or replace it with --force"
-    if not os.path.exists(output.receipt) and not looks_ours(output.path):  # noqa: PTH110
-        return f"{found.path}: {output.path} exists and is not ours; {remedy}"
+    remedy, vouched = "choose another folder, or replace it with --force", receipts.files_named(output)
+    if foreign := [file for file in there if file.name not in vouched and not is_ours(file)]:
+        return f"{found.path}: {foreign[0]} exists and is not ours; {remedy}"
     if source := receipts.other_source(output, found.path, found.files):
         return f"{found.path}: {output.path} is the result of another stimulus, {source}; {remedy}"
     return None
@@ -254,7 +273,9 @@ def _cells(row: Row, folder: Path) -> list[str]:
     ]
 
 
-def _check_no_input_is_replaced(rows: list[Row]) -> None:
+def _check_files(rows: list[Row], request: Request) -> None:
+    """None may be an input, or belong to two stimuli."""
+
     def identity(path: Path) -> tuple[int, int] | None:
         with suppress(OSError):
             stat = path.stat()
@@ -262,6 +283,10 @@ def _check_no_input_is_replaced(rows: list[Row]) -> None:
         return None
 
     inputs = {identity(path) for row in rows for path in row.found.files} - {None}
-    for path in (output.path for row in rows for output in row.files):
-        if identity(path) in inputs:
+    owners: dict[str, Row] = {}
+    files = ((own, file) for own in rows for output in own.files for file in request.files_of(output.path))
+    for row, path in files:
+        if path.suffix != ".json" and identity(path) in inputs:  # a sidecar's clash fails its stimulus alone
             raise TribeError(f"{path} is an input, and inputs are never overwritten; choose another folder")
+        if (owner := owners.setdefault(str(path).casefold(), row)) is not row:
+            raise TribeError(f"{owner.name} and {row.name} would both be written to {path}; rename one")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from tribe.batch.discovery import Found
 from tribe.batch.request import Request
 from tribe.errors import TribeError, weights_errors
+from tribe.formats import format_of
 from tribe.stimuli import cache, kinds
 from tribe.stimuli.catalogue import Catalogue
 from tribe_weights import loading
@@ -41,11 +43,12 @@ class Identities:
         if self._request.command == "extract":  # their layers count with each backbone
             return " ".join(sorted(self.catalogue.recipes))
         with weights_errors():
-            parts = loading.identifying(self._request.loading.weights, download=self._download)
+            named = filter(None, (self._request.loading.weights, self._request.loading.subcortical_weights))
+            parts = [part for name in named for part in loading.identifying(name, download=self._download)]
         identity = [part if isinstance(part, str) else self._digests.digest(part) for part in parts]
-        if identity == [loading.UNTRAINED]:  # whose projectors take the named backbones' sizes
-            named = (role for role, name in self._request.loading.models if name and role != "speech")
-            identity += [f"{role}{self.catalogue.size(role)}" for role in named]
+        if identity[0] == loading.UNTRAINED:  # whose projectors take the named backbones' sizes
+            roles = (role for role, name in self._request.loading.models if name and role != "speech")
+            identity += [f"{role}{self.catalogue.size(role)}" for role in roles]
         return " ".join(identity)
 
     def _backbone(self, role: str) -> str:
@@ -55,10 +58,10 @@ class Identities:
         return f"{self._digests.identity(self.catalogue.find(role))} {layers}"
 
 
-def options_for(request: Request, found: Found) -> dict[str, Any]:
+def options_for(request: Request, found: Found, output: Path) -> dict[str, Any]:
     """The device and the backend are not among them, so that another machine can finish a run."""
     reading, suffix = request.reading, found.path.suffix.lower()
-    return {
+    options = {
         "command": request.command,
         "precision": request.loading.precision,
         "subject": request.subject or "average",
@@ -67,18 +70,25 @@ def options_for(request: Request, found: Found) -> dict[str, Any]:
         "duration": reading.duration if suffix in kinds.IMAGE else None,
         "extraction": cache.FORMAT_VERSION if suffix in kinds.RAW else None,
     }
+    if request.command == "predict":  # defaults are left out, as they are from receipts that predate them
+        options |= request.saving.changed(format_of(output).choices) | (
+            {"ablate": True} if request.ablate else {}
+        )
+    return options
 
 
 def settings_for(
-    request: Request, found: Found, identities: dict[str, str], roles: Iterable[str]
+    request: Request, found: Found, output: Path, identities: dict[str, str], roles: Iterable[str]
 ) -> dict[str, Any]:
     used = {role: identities.get(role) for role in ("weights", *roles)}
-    return {"options": options_for(request, found), "models": used}
+    return {"options": options_for(request, found, output), "models": used}
 
 
-def still_hold(request: Request, found: Found, identities: Identities, settings: dict[str, Any]) -> bool:
+def still_hold(
+    request: Request, found: Found, output: Path, identities: Identities, settings: dict[str, Any]
+) -> bool:
     try:
         models = {role: identities.find(role) for role in settings["models"]}
     except TribeError:  # the run will say so, if it needs that model
         return False
-    return settings == {"options": options_for(request, found), "models": models}
+    return settings == {"options": options_for(request, found, output), "models": models}

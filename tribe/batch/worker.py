@@ -70,7 +70,7 @@ class Worker:
     def check(self, outputs: Iterable[Path], modalities: list[str]) -> None:
         """Raise now what would make every stimulus fail."""
         if self._request.command == "predict":
-            formats.check_fit(outputs, self.model.config.outputs)
+            formats.check_fit(outputs, self.model._n_columns, self._request.saving)
             if modalities:
                 self.model._extractor_for(modalities)
 
@@ -97,7 +97,9 @@ class Worker:
         )
         if self._request.command == "predict":
             modalities = self._request.reading.modalities
-            made = pipeline.predicted(self.model, read, extract, self._subject_row, modalities)
+            made = pipeline.predicted(
+                self.model, read, extract, self._subject_row, modalities, ablate=self._request.ablate
+            )
         else:
             made = (ticket.advance(lambda _: extract(ticket)) for ticket in read)  # noqa: B023
         writers = min(max(2, core_count() // 2), len(jobs))
@@ -109,7 +111,7 @@ class Worker:
         def size(ticket: Ticket) -> int:
             made = ticket.value
             arrays = made.arrays.values() if isinstance(made, Features) else [made.data] if made else []
-            return sum(array.nbytes for array in arrays)
+            return sum(array.nbytes for array in arrays) * (4 if self._request.ablate else 1)
 
         with closing(read), closing(made):
             yield from mapped(finish, made, writers, 2 * writers, size)
@@ -132,11 +134,11 @@ class Worker:
             for path in paths:
                 check_writable(path, found.files)
             return given
-        formats.check_destinations(paths, found.files)
+        planned = [path for output in paths for path in self._request.planned([output])]
+        formats.check_destinations(planned, found.files)
         if ticket.raw:
-            formats.check_sizes(
-                paths, row_count(ticket.raw.duration, self.model.config), self.model.config.outputs
-            )
+            n_rows = row_count(ticket.raw.duration, self.model.config)
+            formats.check_sizes(planned, (n_rows, self.model._n_columns), self._request.saving)
         return given
 
     def _finish(self, identities: dict[str, str], ticket: Any) -> Result:
@@ -163,16 +165,19 @@ class Worker:
             transcripts.save_recognised(made.words, job.outputs[0].path)
 
         roles = [*raw.modalities, *["speech"] * raw.needs_recognition] if raw else []
-        settings = settings_for(self._request, job.found, identities, [r for r in roles if r in identities])
+        roles = [role for role in roles if role in identities]
         summary = {"duration": ticket.duration, **made._summary(), "warnings": ticket.warnings}
         source = str(job.found.path.absolute())
         for output, own in zip(job.outputs, groups, strict=True):
             files = {path.name: facts[path] for path in own}
+            settings = settings_for(self._request, job.found, output.path, identities, roles)
             Receipt(source, ticket.digests, ticket.stamps, settings, files, summary).write(output)
         return summary, [[path.name for path in own] for own in groups]
 
     def _writers(self, made: Prediction | Features, path: Path) -> dict[Path, Writer]:
         if isinstance(made, Features):
             return {path: made._writer(path)}
-        formats.check_sizes([path], *made.data.shape)
-        return formats.writers(made, [path], None) | (bids.companions(path) if self._request.bids else {})
+        request = self._request
+        formats.check_sizes(request.planned([path]), made.data.shape, request.saving)
+        files = formats.writers(made, [path], request.saving)
+        return files | (bids.companions(made, path, request.saving) if request.bids else {})

@@ -1,1 +1,1 @@
-"""Geometry: the fsaverage5 surface, and its projection into MNI152 volumes."""
+"""Geometry: the surface and the subcortex, their regions, and their projection into MNI152 volumes."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.spatial import KDTree
 
 from tribe.brain.surface import Surface
 from tribe.brain.volume import REACH_MM, Grid, Projection
+from tribe.threads import core_count
 
 MAX_GAP_MM3 = 100.0
 
@@ -25,15 +25,16 @@ def build_projection(surface: Surface, grid: Grid) -> Projection:
     cortex_share = samples @ surface.cortex.astype(np.float64)
     on_cortex = cortex_share > 0.5
 
-    indices = np.column_stack(np.unravel_index(np.arange(math.prod(grid.shape)), grid.shape, order="F"))
-    centres = indices @ grid.affine[:3, :3].T + grid.affine[:3, 3]
     # The medial wall takes part, so that it keeps the voxels nearest to it empty.
-    distances, nearest = KDTree(positions).query(centres, distance_upper_bound=2 * REACH_MM)
-    filled = distances <= REACH_MM
-    filled[filled] = on_cortex[nearest[filled]]
+    tree, nearest = KDTree(positions), np.empty(grid.n_voxels, np.int32)
+    for first, centres in grid.slabs():
+        found = tree.query(centres, distance_upper_bound=np.nextafter(REACH_MM, np.inf), workers=core_count())
+        nearest[first : first + len(centres)] = found[1]
+    filled = np.append(on_cortex, False)[nearest]  # a voxel out of reach has the index past the last
 
     gaps = _enclosed_gaps(filled, grid)
-    nearest[gaps] = np.flatnonzero(on_cortex)[KDTree(positions[on_cortex]).query(centres[gaps])[1]]
+    closest = KDTree(positions[on_cortex]).query(grid.centres(np.flatnonzero(gaps)))[1]
+    nearest[gaps] = np.flatnonzero(on_cortex)[closest]
     voxels = np.flatnonzero(filled | gaps)
 
     chosen = nearest[voxels]

@@ -18,12 +18,13 @@ from tribe.cli.demo import demo
 from tribe.cli.doctor import doctor
 from tribe.cli.export import export
 from tribe.cli.extract import extract
+from tribe.cli.findings import contrast, score
 from tribe.cli.flags import Debug
 from tribe.cli.predict import predict
 from tribe.errors import as_tribe_error
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (predict, extract, export, demo, doctor):
+for command in (predict, extract, export, contrast, score, demo, doctor):
     app.command()(command)
 app.add_typer(weights.app, name="weights")
 app.add_typer(cache.app, name="cache")

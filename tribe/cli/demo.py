@@ -35,18 +35,19 @@ def demo(
 ) -> None:
     """Predict the response to a speech clip, with untrained weights if the published ones cannot be had."""
     from tribe import load
+    from tribe.brain.surface import N_VERTICES
     from tribe.cli.outputs import Destinations
-    from tribe.formats import check_fit
+    from tribe.formats import FORMATS
     from tribe.network.layouts import fits
     from tribe.stimuli import as_features
     from tribe_weights import PUBLISHED, UNTRAINED, HubError
 
     check_runtime_options(device, backend, precision)
-    if output.suffix.lower() in (".gz", ".nii", ".npy", ".npz"):
+    if output.suffix.lower() in {Path(f"a{known.suffix}").suffix for known in FORMATS}:
         raise TribeError(f"{output}: the demo writes several files; name a folder")
     output = as_path(output)
-    example = output / "demo-features.npz"
-    destinations = Destinations([output / "demo-brain.nii.gz"], masks=[])
+    example, report = output / "demo-features.npz", output / "demo-report.html"
+    destinations = Destinations([output / "demo-brain.nii.gz", report])
     destinations.check([])
 
     try:
@@ -57,13 +58,16 @@ def demo(
         console.say(f"The published weights are not available. {error}")
         console.say(f"Going on with untrained weights in place of {PUBLISHED}.")
         model = load(UNTRAINED, device=device, backend=backend, precision=precision)
-    check_fit(destinations.files, model.config.outputs)
+    if model._n_columns != N_VERTICES:
+        raise TribeError(
+            f"the demo shows the cortex, which {model.origin.name} does not predict; use `tribe predict`"
+        )
 
     if (average_row := model.config.average_row) is None:
         raise TribeError(f"{model.origin.name} has no average subject; use `tribe predict` with --subject")
     speech, size = as_features(EXAMPLE / "speech.npz"), model.config.inputs.get("audio")
     groups, width, _ = speech.arrays["audio"].shape
-    if size and fits(groups, width, size):
+    if is_speech := size and fits(groups, width, size):
         speech.save(example)
         copies = {
             output / f"demo-speech{suffix}": EXAMPLE / f"speech{suffix}" for suffix in (".flac", ".tsv")
@@ -75,8 +79,12 @@ def demo(
         console.say(f"{model.origin.name} does not read the Wav2Vec-BERT features of the demo's clip")
         _made_up_features(model.config).save(example)
         console.say(f"Wrote {example} ({SECONDS} s of made-up features)")
-    result = destinations.write(run(model, as_features(example), destinations.files, average_row))
-    console.say("Next, with a stimulus of your own: tribe predict clip.mp4 -o brain.nii.gz")
+    prediction = run(model, as_features(example), destinations, average_row)
+    result = destinations.write(
+        prediction.with_stimulus(output / "demo-speech.flac") if is_speech else prediction
+    )
+    console.say("Next, with a stimulus of your own: tribe predict clip.mp4 -o brain.nii.gz -o report.html")
+    console.say(f"Open the report in a browser: {report.absolute().as_uri()}")
     if as_json:
         console.print_json({"device": model.device, "results": [{"input": str(example), **result}]})
 

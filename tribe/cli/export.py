@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from tribe.cli import console, flags
+from tribe.errors import TribeError, about
 
 
 def export(
@@ -19,18 +20,59 @@ def export(
     ],
     output: flags.Outputs,
     formats: flags.Formats = None,
+    merge: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="The subcortical prediction for the same stimulus.", rich_help_panel="Input"
+        ),
+    ] = None,
+    stimulus: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The video, sound or image, to show in .mp4 and .html.",
+            rich_help_panel="Input",
+        ),
+    ] = None,
+    words: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Its timed transcript.",
+            show_default="the prediction's words, else one beside it",
+            rich_help_panel="Input",
+        ),
+    ] = None,
+    like: flags.Like = None,
+    resolution: flags.Resolution = None,
+    dtype: flags.Dtype = None,
+    clock: flags.Clock = None,
+    atlas: flags.Atlas = None,
+    regions: flags.Regions = None,
+    subcortical_mask: flags.SubcorticalMask = None,
+    vmax: flags.Vmax = None,
+    moment: flags.Moment = None,
     as_json: flags.Json = False,
     debug: flags.Debug = False,
 ) -> None:
-    """Convert a saved prediction to another format."""
+    """Convert a saved prediction to other formats, tables and pictures."""
     from tribe import load_prediction
     from tribe.cli.outputs import Outputs
 
-    destinations = Outputs.of_predictions(output, formats).for_one(prediction)
-    loaded = load_prediction(prediction)
-    destinations.check(list(loaded.inputs))
+    outputs = Outputs.of_predictions(output, formats)
+    saving = outputs.saving(like, resolution, dtype, clock, atlas, regions, subcortical_mask, vmax, moment)
+    if words and not stimulus:
+        raise TribeError("--words goes with --stimulus; name the video or sound too")
+    destinations, loaded = outputs.for_one(prediction, saving), load_prediction(prediction)
+    if merge:
+        other = load_prediction(merge)
+        with about(f"{prediction} and {merge}"):
+            loaded = loaded.merge(other)
+    if stimulus:
+        loaded = loaded.with_stimulus(stimulus, words)
+    destinations.check(loaded.inputs)
     result = destinations.write(loaded)
-    if loaded.provenance.weights is None:
+    if loaded.provenance.weights is None and not loaded.quantity:
         console.say(
             f"{prediction} does not say what made it; its TR was taken as {loaded.repetition_time:g} s"
         )

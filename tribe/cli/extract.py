@@ -52,7 +52,7 @@ def extract(
     """Turn stimuli into feature files, for reuse or for another machine. Needs only the weights' config."""
     from tribe.batch.request import Loading, Reading, Request
     from tribe.cli import batch
-    from tribe.cli.outputs import Outputs
+    from tribe.cli.outputs import Outputs, stem_for
     from tribe.features import check_feature_name
 
     options = batch.Options.parse(
@@ -66,7 +66,7 @@ def extract(
     if options.call_for_a_run(request, paths, outputs):
         batch.run(request, paths, outputs, options)
     else:
-        result = _extract_one(request, paths[0], outputs.for_one(paths[0]).files)
+        result = _extract_one(request, paths[0], outputs.paths_for(stem_for(paths[0])))
         if as_json:
             console.print_json(result)
 

@@ -5,22 +5,23 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from tribe.options import BACKENDS, PRECISIONS, SPEECH_MODEL
+from tribe.options import ATLASES, BACKENDS, PRECISIONS, SPEECH_MODEL
 
 _INPUT, _MODEL, _EXTRACTORS, _FOLDERS = "Input", "Model", "Extractors", "Folders"
+_NIFTI, _REGIONS = "NIfTI", "Regions and pictures"
 
 STIMULI = "Video, sound, a still image, plain text, a timed transcript, a folder of them"
 
-Outputs = Annotated[
-    list[str],
-    Option(
-        "--output",
-        "-o",
-        metavar="OUT",
-        help="A file whose suffix picks the format (.nii.gz, .nii, .npy, .npz), or a folder. May repeat.",
-        show_default=False,
-    ),
-]
+_OUTPUT = Option(
+    "--output",
+    "-o",
+    metavar="OUT",
+    help="A folder, or a file whose suffix picks the format: .nii.gz, .nii, .npy, .npz, .func.gii, "
+    ".surf.gii, .dtseries.nii, .dscalar.nii, .tsv, .csv, .png, .mp4, .html. May repeat.",
+    show_default=False,
+)
+Outputs = Annotated[list[str], _OUTPUT]
+OptionalOutputs = Annotated[list[str] | None, _OUTPUT]
 Formats = Annotated[
     list[str] | None,
     Option(
@@ -116,5 +117,34 @@ Scheduler = Annotated[
     Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.", rich_help_panel=_FOLDERS),
 ]
 Bids = Annotated[bool, Option("--bids", help="Write a BIDS derivative data set.", rich_help_panel=_FOLDERS)]
+
+
+def _shaping(panel: str, metavar: str, text: str, default: str | bool = False) -> Any:
+    return Option(metavar=metavar, help=text, show_default=default, rich_help_panel=panel)
+
+
+Like = Annotated[Path | None, _shaping(_NIFTI, "IMAGE", "Take the grid of this image in MNI space.")]
+Resolution = Annotated[float | None, _shaping(_NIFTI, "MM", "The voxels' size.", "2")]
+Dtype = Annotated[str | None, _shaping(_NIFTI, "NAME", "float32, or int16 at half the size.", "float32")]
+Clock = Annotated[
+    str | None,
+    _shaping(_NIFTI, "NAME", "stimulus, or scanner: 5 s later, in CIFTI and tables too.", "stimulus"),
+]
+Atlas = Annotated[
+    list[str] | None, _shaping(_REGIONS, "NAME", f"{', '.join(ATLASES)}, or lh.x.annot with its twin.", "hcp")
+]
+Regions = Annotated[
+    list[str] | None, _shaping(_REGIONS, "LIST", "Names or wildcards, such as 'V1,L_STS*'.", "all")
+]
+SubcorticalMask = Annotated[
+    Path | None,
+    _shaping(_REGIONS, "FILE", "HarvardOxford-sub-maxprob-thr50-2mm.nii.gz.", "FSL's or nilearn's"),
+]
+Vmax = Annotated[
+    float | None, _shaping(_REGIONS, "VALUE", "Fix the end of the colour scale.", "by the values")
+]
+Moment = Annotated[
+    str | None, _shaping(_REGIONS, "WHEN", "What a .png shows: peak, mean, or seconds.", "peak")
+]
 Json = Annotated[bool, Option("--json", help="Print a summary as JSON on stdout.")]
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]

@@ -5,19 +5,23 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tribe import formats
+from tribe.analysis.ranking import strongest
+from tribe.brain.anatomy import PARTS
 from tribe.cli import console
 from tribe.errors import TribeError
-from tribe.formats import nifti
+from tribe.formats import Export, Saving, nifti
 from tribe.options import check_choice
 from tribe.prediction import Prediction
 from tribe.staging import as_path, check_writable, write_together
 
 LARGE_BYTES = 2e9  # in memory, from which a viewer may struggle
+_LISTED = 8  # regions
 
 
 @dataclass(frozen=True)
@@ -52,15 +56,52 @@ class Outputs:
     def of_predictions(cls, outputs: list[str], suffixes: list[str] | None) -> Outputs:
         return cls.parse(outputs, suffixes, [kind.suffix[1:] for kind in formats.FORMATS], formats.format_of)
 
-    def for_one(self, stimulus: Path) -> Destinations:
-        stem = stimulus.absolute().name if os.path.isdir(stimulus) else stimulus.stem  # noqa: PTH112 (never raises)
-        in_folders = (folder / f"{stem}.{kind}" for folder in self.folders for kind in self.kinds)
+    def saving(
+        self,
+        like: Path | None,
+        resolution: float | None,
+        dtype: str | None,
+        clock: str | None,
+        atlas: list[str] | None,
+        regions: list[str] | None,
+        subcortical_mask: Path | None,
+        vmax: float | None,
+        moment: str | None,
+    ) -> Saving:
+        """An option that would change none of the files is an error."""
+        saving = Saving.of(
+            like=like,
+            resolution=resolution,
+            dtype=dtype,
+            clock=clock,
+            atlas=atlas or None,
+            regions=regions or None,
+            subcortical_mask=subcortical_mask,
+            vmax=vmax,
+            moment=moment,
+        )
+        used = {choice for path in self.paths_for("a") for choice in formats.format_of(path).choices}
+        for choice in saving.changed(("grid", "dtype", "clock", "vmax", "moment")).keys() - used:
+            flag = ("like" if like else "resolution") if choice == "grid" else choice
+            suffixes = ", ".join(known.suffix for known in formats.FORMATS if choice in known.choices)
+            raise TribeError(f"--{flag} is for {suffixes}, and no output is such a file; leave it out")
+        return saving
+
+    def paths_for(self, stem: str) -> list[Path]:
+        in_folders = (folder / formats.name_for(stem, kind) for folder in self.folders for kind in self.kinds)
         files = list(dict.fromkeys([*self.named, *in_folders]))
-        masks = [folder / formats.MASK_NAME for folder in self.folders if {"nii", "nii.gz"} & set(self.kinds)]
-        uses = Counter(str(path).casefold() for path in (*files, *masks))  # some disks ignore letter case
+        uses = Counter(str(path).casefold() for path in files)  # some disks ignore letter case
         if twice := [path for path in files if uses[str(path).casefold()] > 1]:
             raise TribeError(f"{twice[0]} would be written twice; give each output a name of its own")
-        return Destinations(files, masks)
+        return files
+
+    def for_one(self, stimulus: Path, saving: Saving, *, ablate: bool = False) -> Destinations:
+        folders = self.folders if {"nii", "nii.gz"} & set(self.kinds) else []
+        destinations = Destinations(self.paths_for(stem_for(stimulus)), folders, saving, ablate)
+        masks = {str(mask).casefold() for mask in destinations.possible_masks}
+        if twice := [path for path in destinations.files if str(path).casefold() in masks]:
+            raise TribeError(f"{twice[0]} would be written twice; give each output a name of its own")
+        return destinations
 
 
 @dataclass(frozen=True)
@@ -68,30 +109,74 @@ class Destinations:
     """One stimulus's files."""
 
     files: list[Path]
-    masks: list[Path]  # one for each folder that gets a volume
+    masked: list[Path] = field(default_factory=list)  # the folders that get a volume, and so its mask
+    saving: Saving = field(default_factory=Saving)
+    ablate: bool = False
+
+    @property
+    def planned(self) -> list[Path]:
+        return formats.with_ablations(self.files) if self.ablate else self.files
+
+    @property
+    def possible_masks(self) -> list[Path]:
+        return [folder / nifti.mask_name(n_columns) for folder in self.masked for n_columns in PARTS]
 
     def check(self, inputs: Sequence[Path]) -> None:
-        formats.check_destinations(self.files, tuple(inputs))
-        for mask in self.masks:
+        formats.check_destinations(self.planned, inputs)
+        for mask in self.possible_masks:
             check_writable(mask, inputs)
 
     def write(self, prediction: Prediction) -> dict[str, Any]:
         """Save the prediction, say so, and return its summary."""
-        paths, n_rows = self.files, len(prediction.data)
-        in_memory = n_rows * nifti.VOLUME_BYTES
+        paths, (n_rows, n_columns) = self.files, prediction.data.shape
+        in_memory = n_rows * nifti.volume_bytes(self.saving)
         if in_memory > LARGE_BYTES and any(formats.format_of(path).is_volume for path in paths):
             console.warning(
                 f"a program that loads all {n_rows:,} volumes will need {in_memory / 1e9:.1f} GB of memory"
             )
+        if (
+            self.saving.regions
+        ):  # so that a name which these columns lack is an error before any file is there
+            self.saving.chosen_regions(n_columns)
         with console.progress(f"Writing {paths[0].name}") as progress:
-            written = prediction.save(*paths, progress=progress)
-        write_together(dict.fromkeys(self.masks, nifti.write_mask))
+            written = formats.save(prediction, paths, self.saving, progress)
+        write_mask = partial(nifti.write_mask, n_columns, self.saving)
+        write_together({folder / nifti.mask_name(n_columns): write_mask for folder in self.masked})
 
-        rows = f"{n_rows} row{'s' * (n_rows != 1)}, TR {prediction.repetition_time:g} s"
-        console.say(f"Wrote {', '.join(map(str, written))} ({rows})")
-        if caveat := prediction.provenance.caveat:
-            console.warning(f"{caveat}: these numbers say nothing about a brain")
-        return {"outputs": list(map(str, written)), **prediction._summary()}
+        regions = self._list_strongest(prediction)
+        rows = f" ({n_rows} row{'s' * (n_rows != 1)}, TR {prediction.repetition_time:g} s)"
+        say_written(written, "" if prediction._is_map else rows)
+        warn_if_meaningless(prediction)
+        return {"outputs": list(map(str, written)), **prediction._summary(), "strongest": regions}
+
+    def _list_strongest(self, prediction: Prediction) -> list[dict[str, Any]]:
+        if not self.saving.knows(prediction.data.shape[1]):
+            return []
+        found = strongest(Export(prediction, self.saving), _LISTED)
+        atlas = self.saving.chosen_regions(prediction.data.shape[1]).name
+        rows = [[own.region, f"{own.mean:+.2f}", f"{own.peak:+.2f}", f"{own.peak_time:g} s"] for own in found]
+        header = [f"strongest regions ({atlas})", "mean", "peak", "at"][: 2 if prediction._is_map else 4]
+        console.say_table(header, [row[: len(header)] for row in rows])
+        return [{key: value for key, value in own._asdict().items() if key != "series"} for own in found]
+
+
+def stem_for(stimulus: Path) -> str:
+    return stimulus.absolute().name if os.path.isdir(stimulus) else stimulus.stem  # noqa: PTH112 (never raises)
+
+
+def say_written(files: Sequence[Path], detail: str = "") -> None:
+    console.say(f"Wrote {', '.join(map(str, files))}{detail}")
+    names = [file.name.lower() for file in files]
+    if any(name.endswith((".dtseries.nii", ".dscalar.nii")) for name in names):
+        offer = (
+            "" if any(name.endswith(".surf.gii") for name in names) else "; -o x.surf.gii writes its surfaces"
+        )
+        console.say(f"The CIFTI is on fsaverage5, not fs_LR{offer}")
+
+
+def warn_if_meaningless(prediction: Prediction) -> None:
+    if caveat := prediction.provenance.caveat:
+        console.warning(f"{caveat}: these numbers say nothing about a brain")
 
 
 def _is_folder(output: str) -> bool:

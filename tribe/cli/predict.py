@@ -47,6 +47,20 @@ def predict(
             rich_help_panel="Model",
         ),
     ] = None,
+    subcortical_weights: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Also run these, such as facebook/tribev2-subcortical, and merge the two predictions.",
+            rich_help_panel="Model",
+        ),
+    ] = None,
+    ablate: Annotated[
+        bool,
+        Option(
+            "--ablate", help="Also write what each modality adds, by leaving it out.", rich_help_panel="Model"
+        ),
+    ] = False,
     device: flags.Devices = "auto",
     backend: flags.Backend = "auto",
     precision: flags.Precision = "auto",
@@ -56,6 +70,15 @@ def predict(
     speech_model: flags.SpeechModel = None,
     cache_dir: flags.CacheDir = None,
     no_cache: flags.NoCache = False,
+    like: flags.Like = None,
+    resolution: flags.Resolution = None,
+    dtype: flags.Dtype = None,
+    clock: flags.Clock = None,
+    atlas: flags.Atlas = None,
+    regions: flags.Regions = None,
+    subcortical_mask: flags.SubcorticalMask = None,
+    vmax: flags.Vmax = None,
+    moment: flags.Moment = None,
     force: flags.Force = False,
     dry_run: flags.DryRun = False,
     shard: flags.Shard = None,
@@ -74,8 +97,10 @@ def predict(
         device, backend, precision, force, dry_run, shard, scheduler, as_json, debug
     )
     models = {"text": text_model, "audio": audio_model, "video": video_model, "speech": speech_model}
-    loading = Loading.of(weights, options.devices[0], backend, precision, models, cache_dir, not no_cache)
-    request = Request("predict", loading, Reading.of(modalities, words, language, duration), subject, bids)
+    loading = Loading.of(
+        weights, options.devices[0], backend, precision, models, cache_dir, not no_cache, subcortical_weights
+    )
+    reading = Reading.of(modalities, words, language, duration)
     given = {"text": text_features, "audio": audio_features, "video": video_features}
     separate = {name: as_path(files[0]) for name, files in given.items() if files}
     if repeated := [name for name, files in given.items() if files and len(files) > 1]:
@@ -86,11 +111,13 @@ def predict(
         raise TribeError("there is no input; try `tribe predict clip.mp4 -o brain.nii.gz`")
     paths = [as_path(path) for path in inputs] if inputs else list(separate.values())[:1]
     outputs = Outputs.of_predictions(output, formats)
+    saving = outputs.saving(like, resolution, dtype, clock, atlas, regions, subcortical_mask, vmax, moment)
+    request = Request("predict", loading, reading, subject, bids, ablate, saving)
     if options.call_for_a_run(request, paths, outputs):
         found = Found.of_arrays(paths[0].with_suffix(""), separate) if separate else None
         batch.run(request, paths, outputs, options, found)
     else:
-        result = _predict_one(request, separate or paths[0], outputs.for_one(paths[0]))
+        result = _predict_one(request, separate or paths[0], outputs.for_one(paths[0], saving, ablate=ablate))
         if as_json:
             console.print_json(result)
 
@@ -107,17 +134,18 @@ def _predict_one(
     if not isinstance(given, Features):  # a gated backbone shows before the weights are downloaded
         request.loading.catalogue().check(given.modalities, given.needs_recognition)
     model = request.loading.model()
-    check_fit(destinations.files, model.config.outputs)
+    check_fit(destinations.files, model._n_columns, request.saving)
     subject_row = model._subject_row(request.subject)
     if isinstance(given, Features):
         features = given
     else:
-        check_sizes(destinations.files, row_count(given.duration, model.config), model.config.outputs)
+        n_rows = row_count(given.duration, model.config)
+        check_sizes(destinations.planned, (n_rows, model._n_columns), request.saving)
         features, chosen = model._extract(given, console.stage), None
         if features.words and features.extractors:
             advice = "; `tribe extract` saves them for correcting" * given.needs_recognition
             console.say(f"Took {len(features.words)} words from {features.extractors['words']}{advice}")
-    result = destinations.write(run(model, features, destinations.files, subject_row, chosen))
+    result = destinations.write(run(model, features, destinations, subject_row, chosen))
     name = str(stimulus) if isinstance(stimulus, Path) else ", ".join(map(str, stimulus.values()))
     return {"device": model.device, "results": [{"input": name, **result}]}
 
@@ -125,7 +153,7 @@ def _predict_one(
 def run(
     model: "Model",
     features: "Features",
-    outputs: list[Path],
+    destinations: "Destinations",
     subject_row: int,
     modalities: list[str] | None = None,
 ) -> "Prediction":
@@ -133,9 +161,11 @@ def run(
     from tribe.formats import check_sizes
 
     windows = model._windows(features, modalities)
-    check_sizes(outputs, windows.n_rows, model.config.outputs)
+    check_sizes(destinations.planned, (windows.n_rows, model._n_columns), destinations.saving)
     with console.progress("Predicting") as progress:
         prediction = model._predict(windows, subject_row, progress)
+        if destinations.ablate:
+            prediction = model._ablated(prediction, windows, subject_row)
     made = prediction.provenance
     used = made.modalities or ()
     how = f"{model.device}, {made.backend}, {made.precision}"

@@ -65,12 +65,25 @@ def pull(
         console.say(f"{origin.name} at revision {origin.revision} is in {checkpoint.files[0].parent}")
     else:
         console.say(f"{origin.name} is not on the hub and is ready as it is; there is nothing to download")
+    _pull_subcortical_mask(checkpoint)
     for backbone in backbones:
         with weights_errors():
             console.say(f"The {backbone.role} model {backbone} is in {backbone.fetch()}")
     if as_json:
         pulled = {backbone.role: str(backbone) for backbone in backbones}
         console.print_json(_describe(checkpoint) | ({"extractors": pulled} if extractors else {}))
+
+
+def _pull_subcortical_mask(checkpoint: "Checkpoint") -> None:
+    from tribe.brain import subcortex
+
+    if checkpoint.config.outputs == subcortex.N_VOXELS:
+        try:
+            console.say(
+                f"Its voxels' places are in {subcortex.installed_mask() or subcortex.download_mask()}"
+            )
+        except TribeError as error:
+            console.warning(f"{error}. Without it, these weights write only .npz and .npy")
 
 
 @app.command()

@@ -12,9 +12,11 @@ from typing import IO, Any
 import numpy as np
 
 from tribe import arrays
+from tribe.brain.anatomy import PARTS
 from tribe.brain.surface import N_VERTICES
 from tribe.errors import TribeError, warn
-from tribe.prediction import Prediction, Progress, Provenance
+from tribe.formats.export import Export
+from tribe.prediction import Prediction, Provenance
 from tribe.staging import as_path
 
 FORMAT, FORMAT_VERSION = "prediction", 1
@@ -27,20 +29,23 @@ def check(prediction: Prediction) -> None:
         raise TribeError(f"not written, because the prediction holds {where}; predict it again")
 
 
-def write_npy(prediction: Prediction, path: Path, progress: Progress | None) -> None:
-    data = np.ascontiguousarray(prediction.data)
+def write_npy(export: Export, path: Path) -> None:
+    data = np.ascontiguousarray(export.prediction.data)
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(data))
         file.write(data.data)  # np.save would hide why a write failed
 
 
-def write_npz(prediction: Prediction, path: Path, progress: Progress | None) -> None:
+def write_npz(export: Export, path: Path) -> None:
+    prediction = export.prediction
     record = arrays.encode_record(
         FORMAT,
         FORMAT_VERSION,
         repetition_time=prediction.repetition_time,
         hemodynamic_offset=prediction.hemodynamic_offset,
         provenance=asdict(prediction.provenance),
+        quantity=prediction.quantity,
+        words=prediction.words,
     )
     arrays.write_npz(path, {KEY: prediction.data, "times": prediction.times}, record)
 
@@ -49,19 +54,22 @@ def load_prediction(path: str | os.PathLike[str]) -> Prediction:
     """Open a `.npy` or `.npz` of (rows, vertices). Without times, the TR is taken as 1 s."""
     path = as_path(path)
     with arrays.reading(path) as file:
-        known: dict[str, Any] = {}
-        if arrays.starts_with(file, b"PK"):
-            data, known = _read_npz(file, path)
-        elif arrays.starts_with(file, b"\x93NUMPY"):
-            data = arrays.read_npy(file, "the prediction", path.stat().st_size, _check_shape)
-        elif path.suffix.lower() in (".npy", ".npz"):
-            raise TribeError(arrays.DAMAGED)
-        else:
-            raise TribeError("not a saved prediction; give a .npy or .npz of (rows, vertices)")
+        data, known = read_rows(file, path)
         data = np.atleast_2d(data)
-        if "provenance" not in known and len(data) == N_VERTICES != data.shape[1]:
+        if "provenance" not in known and len(data) == N_VERTICES and data.shape[1] not in PARTS:
             raise TribeError(f"the prediction has shape {data.shape}; transpose it to (rows, vertices)")
         return Prediction(data, inputs=(path,), **known)
+
+
+def read_rows(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Any]]:
+    """The array, and whatever else the file tells about the Prediction."""
+    if arrays.starts_with(file, b"PK"):
+        return _read_npz(file, path)
+    if arrays.starts_with(file, b"\x93NUMPY"):
+        return arrays.read_npy(file, "the array", path.stat().st_size, _check_shape), {}
+    if path.suffix.lower() in (".npy", ".npz"):
+        raise TribeError(arrays.DAMAGED)
+    raise TribeError("not a saved prediction; give a .npy or .npz of (rows, vertices)")
 
 
 def is_prediction(archive: arrays.Npz) -> bool:
@@ -70,7 +78,6 @@ def is_prediction(archive: arrays.Npz) -> bool:
 
 
 def _read_npz(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Any]]:
-    """The rows, and whatever else the file tells about the Prediction."""
     archive = arrays.Npz(file)
     names = {name.lower(): name for name in archive.names}
     if KEY not in names and names.keys() & {"text", "audio", "video"}:
@@ -109,6 +116,8 @@ def _recorded(record: dict[str, Any]) -> dict[str, Any]:
             "repetition_time": float(record["repetition_time"]),
             "hemodynamic_offset": float(record["hemodynamic_offset"]),
             "provenance": Provenance(**stored),
+            "quantity": record.get("quantity") and str(record["quantity"]),
+            "words": record.get("words"),
         }
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise TribeError(f"its '{arrays.RECORD_KEY}' entry is damaged; save the file again") from error

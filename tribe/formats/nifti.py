@@ -1,125 +1,146 @@
-"""Predictions as 4D NIfTI in MNI152 space, written one volume at a time."""
+"""Predictions as NIfTI in MNI152 space, written one volume at a time."""
 
 from __future__ import annotations
 
 import functools
 import gzip
-import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from nibabel.nifti1 import Nifti1Header, Nifti1Image
 from nibabel.nifti2 import Nifti2Header, Nifti2Image
+from nibabel.spatialimages import HeaderDataError
+from numpy.typing import NDArray
 
-from tribe.arrays import first_non_finite
-from tribe.brain.surface import N_VERTICES, fsaverage5
-from tribe.brain.volume import MNI152_2MM, standard_projection
+from tribe.arrays import Array
+from tribe.brain.anatomy import PARTS, off_the_wall
+from tribe.brain.volume import Grid, Projection
 from tribe.errors import TribeError
+from tribe.formats import sidecar
+from tribe.formats.export import Export
 from tribe.formats.gzip_stream import thread_count, write_gzip
-from tribe.prediction import Prediction, Progress
+from tribe.formats.saving import Saving
 
-N_VOXELS = math.prod(MNI152_2MM.shape)
-VOLUME_BYTES = 4 * N_VOXELS
 MAX_NIFTI1_VOLUMES = 32767
+_INT16_PEAK = 32767
+_BUFFER_BYTES = 2**29
 
 
-def check_vertices(n_vertices: int) -> None:
-    if n_vertices != N_VERTICES:
-        raise TribeError(
-            f"a volume needs the {N_VERTICES} vertices of fsaverage5 in each row, not {n_vertices}; "
-            "write .npz or .npy instead"
-        )
+def volume_bytes(saving: Saving) -> int:
+    return saving.grid.n_voxels * np.dtype(saving.dtype).itemsize
 
 
-def check(prediction: Prediction) -> None:
-    check_vertices(prediction.data.shape[1])
-    # The medial wall never reaches the volume, and other tools do put NaN there.
-    if first_non_finite(prediction.data) and (
-        where := first_non_finite(np.where(fsaverage5().cortex, prediction.data, np.float32(0)))
-    ):
-        raise TribeError(f"not written, because the prediction holds {where}; predict it again")
-
-
-def to_image(prediction: Prediction) -> Nifti1Image:
-    check(prediction)
+def to_image(export: Export) -> Nifti1Image:
+    export.check_finite()
+    header, rows, grid = _header(export), export.prediction.data, export.saving.grid
+    paint = _painter(export, header)
     try:
-        volumes = np.zeros((len(prediction.data), N_VOXELS), np.float32)
+        volumes = np.zeros((len(rows), grid.n_voxels), np.float32)
     except MemoryError as error:
         raise TribeError("the image does not fit in memory; save() streams it to a file instead") from error
-    for values, volume in zip(prediction.data, volumes, strict=True):
-        standard_projection().paint(values, volume)
-    header = _header(prediction)
+    for values, volume in zip(rows, volumes, strict=True):
+        paint(values, volume)
     image: type[Nifti1Image] = Nifti2Image if isinstance(header, Nifti2Header) else Nifti1Image
-    return image(volumes.T.reshape(header.get_data_shape(), order="F"), MNI152_2MM.affine, header)
+    return image(volumes.T.reshape(header.get_data_shape(), order="F"), grid.affine, header)
 
 
-def write_plain(prediction: Prediction, path: Path, progress: Progress | None) -> None:
-    volume = np.zeros(N_VOXELS, np.float32)
+def write_plain(export: Export, path: Path) -> None:
+    header, rows, saving = _header(export), export.prediction.data, export.saving
+    paint, volume = _painter(export, header), np.zeros(saving.grid.n_voxels, saving.dtype)
     with path.open("wb") as file:
-        file.write(_header_bytes(prediction))
-        for done, values in enumerate(prediction.data, start=1):
-            standard_projection().paint(values, volume)
+        file.write(_as_bytes(header))
+        for done, values in enumerate(rows, start=1):
+            paint(values, volume)
             file.write(volume.data)
-            if progress:
-                progress(done, len(prediction.data))
+            export.report(done, len(rows))
 
 
-def write_compressed(prediction: Prediction, path: Path, progress: Progress | None) -> None:
-    projection, n_rows, n_threads = standard_projection(), len(prediction.data), thread_count()
+def write_compressed(export: Export, path: Path) -> None:
+    header, rows, saving = _header(export), export.prediction.data, export.saving
+    paint = _painter(export, header)
+    n_threads = min(thread_count(), max(1, _BUFFER_BYTES // (2 * volume_bytes(saving))))
     # One buffer for each piece that can exist at once; their background stays zero.
-    volumes = np.zeros((2 * n_threads, N_VOXELS), np.float32)
+    volumes = np.zeros((2 * n_threads, saving.grid.n_voxels), saving.dtype)
 
     def make_piece(index: int) -> memoryview:
         if index == 0:
-            return memoryview(_header_bytes(prediction))
+            return memoryview(_as_bytes(header))
         volume = volumes[index % len(volumes)]
-        projection.paint(prediction.data[index - 1], volume)
+        paint(rows[index - 1], volume)
         return memoryview(volume).cast("B")
 
     with path.open("wb") as file:
-        for done in write_gzip(file, make_piece, n_rows + 1, n_threads):
-            if progress:
-                progress(done, n_rows)
+        for done in write_gzip(file, make_piece, len(rows) + 1, n_threads):
+            export.report(done, len(rows))
 
 
-def write_mask(path: Path) -> None:
+def mask_name(n_columns: int) -> str:
+    return f"{PARTS[n_columns]}_mask.nii.gz"
+
+
+def write_mask(n_columns: int, saving: Saving, path: Path) -> None:
     """The voxels that predictions fill, as uint8 `.nii.gz`."""
-    path.write_bytes(_mask_bytes())
+    path.write_bytes(_mask_bytes(saving.anatomy(n_columns).projection(saving.grid), PARTS[n_columns]))
 
 
-@functools.cache
-def _mask_bytes() -> bytes:
-    header = _spatial_header(Nifti1Header(), MNI152_2MM.shape, "Cortex that tribe's predictions fill")
+@functools.lru_cache(maxsize=1)
+def _mask_bytes(projection: Projection, part: str) -> bytes:
+    grid = projection.grid
+    header = _spatial_header(Nifti1Header(), grid, (), f"{part.title()} that tribe's predictions fill")
     header.set_data_dtype(np.uint8)
-    image = Nifti1Image(standard_projection().mask(), MNI152_2MM.affine, header)
-    return gzip.compress(image.to_bytes(), mtime=0)
+    return gzip.compress(Nifti1Image(projection.mask(), grid.affine, header).to_bytes(), 6, mtime=0)
 
 
-def _spatial_header(header: Nifti1Header, shape: tuple[int, ...], description: str) -> Nifti1Header:
-    header.set_data_shape(shape)
-    header.set_qform(MNI152_2MM.affine, "mni")
-    header.set_sform(MNI152_2MM.affine, "mni")
+def _painter(export: Export, header: Nifti1Header) -> Callable[[Array, NDArray[Any]], None]:
+    projection, slope = export.anatomy.projection(export.saving.grid), float(header["scl_slope"])
+    if export.saving.dtype == "float32":
+        return projection.paint
+
+    def paint_steps(values: Array, volume: NDArray[Any]) -> None:
+        steps = (projection.weights @ values).astype(np.float64) / slope
+        volume[projection.voxels] = np.rint(steps).clip(-_INT16_PEAK, _INT16_PEAK)
+
+    return paint_steps
+
+
+def _spatial_header(
+    header: Nifti1Header, grid: Grid, more: tuple[int, ...], description: str
+) -> Nifti1Header:
+    header.set_data_shape((*grid.shape, *more))
+    try:
+        header.set_qform(grid.affine, "mni", strip_shears=False)
+    except HeaderDataError:  # a qform cannot shear, and must not contradict the sform
+        header.set_qform(grid.affine, 0)
+    header.set_sform(grid.affine, "mni")
     header.set_xyzt_units("mm", "sec")
     header["descrip"] = description
     return header
 
 
-def _header(prediction: Prediction) -> Nifti1Header:
-    n_rows, caveat = len(prediction.data), prediction.provenance.caveat
+def _header(export: Export) -> Nifti1Header:
+    prediction, saving, n_rows = export.prediction, export.saving, len(export.prediction.data)
     header = _spatial_header(
-        Nifti1Header() if n_rows <= MAX_NIFTI1_VOLUMES else Nifti2Header(),
-        (*MNI152_2MM.shape, n_rows),
-        f"{caveat}: meaningless TRIBE v2 prediction"
-        if caveat
-        else "TRIBE v2 prediction of BOLD, not a measurement",
+        Nifti1Header() if max(n_rows, *saving.grid.shape) <= MAX_NIFTI1_VOLUMES else Nifti2Header(),
+        saving.grid,
+        () if prediction._is_map else (n_rows,),
+        sidecar.headline(prediction),
     )
-    header.set_data_dtype(np.float32)
-    header.set_zooms((*header.get_zooms()[:3], prediction.repetition_time))
-    header.set_slope_inter(1, 0)
+    header.set_data_dtype(saving.dtype)
+    if not prediction._is_map:
+        header.set_zooms((*header.get_zooms()[:3], prediction.repetition_time))
+        header["toffset"] = export.start
+    # No intercept, which would make the background non-zero.
+    header.set_slope_inter(_int16_step(prediction.data) if saving.dtype == "int16" else 1, 0)
     header.set_data_offset(header.single_vox_offset)
     return header
 
 
-def _header_bytes(prediction: Prediction) -> bytes:
-    header = _header(prediction)
+def _int16_step(rows: Array) -> float:
+    peaks = np.maximum(rows.max(axis=0), -rows.min(axis=0))[off_the_wall(rows.shape[1])]
+    return float(peaks.max() / np.float32(_INT16_PEAK)) or 1.0
+
+
+def _as_bytes(header: Nifti1Header) -> bytes:
     return bytes(header.binaryblock).ljust(header.single_vox_offset, b"\0")

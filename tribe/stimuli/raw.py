@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from tribe.errors import TribeError, about, warn
 from tribe.features import Source, checked_duration
+from tribe.formats.ownership import is_ours
 from tribe.staging import as_path
 from tribe.stimuli import Words, kinds, transcripts
 from tribe.stimuli.transcripts import Transcript
@@ -55,6 +56,8 @@ def open_stimulus(
 ) -> RawStimulus:
     """Each modality that one would expect and will not get is named in a warning."""
     suffix, stamp = path.suffix.lower(), _stamp(path)
+    if is_ours(path):
+        raise TribeError(f"{path}: this is one of tribe's outputs, not a stimulus; name the stimulus itself")
     language = None if language is None else _language_code(language)
     if duration is not None and suffix not in kinds.IMAGE:
         raise TribeError(f"{path}: --duration is for a still image, and this has its own; leave it out")

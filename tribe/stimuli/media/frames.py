@@ -8,28 +8,23 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import av
 import numpy as np
 import torch
 import torch.nn.functional as F
-from av.video.reformatter import VideoReformatter
-from numpy.typing import NDArray
 
-from tribe.arrays import DAMAGED
 from tribe.errors import TribeError
 from tribe.stimuli.chunks import Chunk
-from tribe.stimuli.media.container import Media, Picture, opened
+from tribe.stimuli.media.container import Media, Picture
+from tribe.stimuli.media.decoding import Numbers, Pixels, decoded, upright
 from tribe.threads import core_count
 
 CLIP_FRAMES, CLIP_RATE = 64, 16
 _FRAMES_AHEAD, _CLIPS_AHEAD, _MAX_THREADS = 32, 3, 8
 
-Pixels = NDArray[np.uint8]
-Numbers = NDArray[np.int64]
 T = TypeVar("T")
-_local = threading.local()
 
 
 class Shown(NamedTuple):
@@ -75,14 +70,14 @@ def clips(media: Media, numbers: Numbers, crop: int) -> Iterator[Iterator[Shown]
 
     def prepare(frame: av.VideoFrame) -> Shown:
         try:
-            return prepared(_upright(frame), crop)
+            return prepared(upright(frame), crop)
         except (av.FFmpegError, OSError) as error:
             raise TribeError(
                 f"{media.path}: FFmpeg cannot turn its colours into RGB; convert it to BT.709"
             ) from error
 
     def submitted() -> Generator[tuple[int, Future[Shown]], None, None]:
-        for number, frame in _decoded(media, np.unique(numbers), stop):
+        for number, frame in decoded(media, np.unique(numbers), stop):
             yield number, pool.submit(prepare, frame)
 
     def assembled() -> Generator[Shown, None, None]:
@@ -115,45 +110,3 @@ def _ahead(items: Generator[T, None, None], depth: int) -> Generator[T, None, No
     finally:
         thread.shutdown(cancel_futures=True)
         items.close()
-
-
-def _decoded(media: Media, wanted: Numbers, stop: threading.Event) -> Iterator[tuple[int, av.VideoFrame]]:
-    """The wanted frames in order. One that the decoder does not give is replaced by its neighbour."""
-    picture, waiting = cast(Picture, media.picture), deque(wanted.tolist())
-    with opened(media.path) as container:
-        stream = cast(av.VideoStream, container.streams[picture.stream])
-        stream.codec_context.thread_type = "AUTO"
-        last, last_number = None, -1
-        for count, frame in enumerate(container.decode(stream)):
-            stamps, stamp = picture.stamps, frame.pts
-            number = count if stamps is None or stamp is None else int(stamps.searchsorted(stamp))
-            _check_gap(picture, last_number, number)
-            while waiting and waiting[0] <= number:
-                yield waiting[0], frame if waiting.popleft() == number or last is None else last
-            if not waiting or stop.is_set():
-                return
-            last, last_number = frame, number
-        _check_gap(picture, last_number, len(picture.times))
-        if last is None:
-            raise TribeError(DAMAGED)
-        yield from ((number, last) for number in waiting)
-
-
-def _check_gap(picture: Picture, before: int, after: int) -> None:
-    """A few frames at a cut may be undecodable. More than that is damage."""
-    lost = picture.times[before + 1 : after]
-    if len(lost) and lost[-1] - lost[0] > 0.5:
-        raise TribeError(f"the picture from {lost[0]:.1f} to {lost[-1]:.1f} s does not decode; {DAMAGED}")
-
-
-def _upright(frame: av.VideoFrame) -> Pixels:
-    """8-bit RGB, turned and mirrored as a player shows it."""
-    if not hasattr(_local, "converter"):
-        _local.converter = VideoReformatter()  # setting one up costs as much as using it
-    rgb = cast(Pixels, _local.converter.reformat(frame, format="rgb24").to_ndarray())
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-        return rgb
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # (x, y) -> (ax + cy, bx + dy)
-    if abs(b) > abs(a):
-        rgb, a, d = rgb.transpose(1, 0, 2), c, b
-    return rgb[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

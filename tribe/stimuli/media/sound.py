@@ -61,7 +61,7 @@ def waves(media: Media, chunks: list[Chunk]) -> Generator[Array, None, None]:
 def track_samples(media: Media) -> Generator[Array, None, None]:
     """A video's sound in pieces, at its true time, and cut or padded to the video's length."""
     written, length = 0, math.floor(TRACK_RATE * media.duration)
-    for values in _in_time(media, format="s16", layout="stereo", rate=TRACK_RATE):
+    for values in in_time(media, format="s16", layout="stereo", rate=TRACK_RATE):
         mono = values.clip(-_TRACK_LIMIT, _TRACK_LIMIT).mean(axis=1, dtype=np.float32) / np.float32(32768)
         yield mono[: max(0, length - written)]
         written += len(mono)
@@ -70,14 +70,14 @@ def track_samples(media: Media) -> Generator[Array, None, None]:
 
 def _samples(media: Media) -> Generator[Array, None, None]:
     """A sound file in pieces, at its own rate."""
-    for values in _in_time(media, format="flt", rate=cast(Sound, media.sound).rate):
+    for values in in_time(media, format="flt", rate=cast(Sound, media.sound).rate):
         mono = values.mean(axis=1, dtype=np.float32)
         if not np.isfinite(mono).all():
             raise TribeError(f"{media.path}: the sound holds NaN or infinity; save it again")
         yield mono
 
 
-def _in_time(media: Media, **target: Any) -> Iterator[NDArray[Any]]:
+def in_time(media: Media, **target: Any) -> Iterator[NDArray[Any]]:
     """Pieces of (samples, channels), with silence where the timestamps jump ahead."""
     written, rate = 0, target["rate"]
     with opened(media.path) as container:

@@ -13,7 +13,7 @@ from typing import Any
 
 from tribe.arrays import reading
 from tribe.errors import TribeError, warn
-from tribe.formats.sidecar import is_ours
+from tribe.formats.ownership import is_ours
 from tribe.staging import check_writable, write_together
 from tribe.stimuli import kinds
 from tribe.stimuli.transcripts.spans import NotATranscriptError, Span
@@ -70,6 +70,8 @@ def from_triples(words: Iterable[Any]) -> Transcript:
 
 def read_transcript(path: Path) -> Transcript:
     with reading(path) as file:
+        if is_ours(path):
+            raise NotATranscriptError("this is one of tribe's outputs, not a transcript")
         content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
             raise NotATranscriptError("this is too large to be a transcript")

@@ -1,0 +1,87 @@
+"""Time a frame against nilearn's surface plot, and the page, picture and movie of 100 s.
+
+python benchmarks/pictures.py [--prediction FILE]
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import nilearn
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from nilearn import datasets, plotting, surface
+
+import tribe
+from files import TRIBE, median_seconds
+from films import write_film
+from tribe.arrays import Array
+from tribe.brain.surface import HEMISPHERES, N_VERTICES
+from tribe.views import brains, picture
+
+SECONDS = 100
+
+
+def compare_frame(values: Array) -> None:
+    """The same six views at the same size, drawn into memory."""
+    width, height = picture.BRAINS[2:]
+    start = time.perf_counter()
+    views = brains.rasterise(brains.arranged((0, 0, width, height), side_by_side=False), width)
+    print(f"rasterising, once: {time.perf_counter() - start:.2f} s")
+    files, sides = datasets.fetch_surf_fsaverage("fsaverage5"), {"L": "left", "R": "right"}
+    meshes = {side: surface.load_surf_mesh(files[f"infl_{name}"]) for side, name in sides.items()}
+    depths = {side: surface.load_surf_data(files[f"sulc_{name}"]) for side, name in sides.items()}
+
+    def by_nilearn() -> None:
+        figure = Figure((width / 100, height / 100), 100)
+        for row, side in zip(figure.subplots(2, 3, subplot_kw={"projection": "3d"}), sides, strict=True):
+            for axes, view in zip(row, brains.VIEWS, strict=True):
+                options = {"hemi": sides[side], "view": view, "axes": axes, "vmax": 1, "colorbar": False}
+                plotting.plot_surf_stat_map(meshes[side], values[HEMISPHERES[side]], depths[side], **options)
+        FigureCanvasAgg(figure).draw()  # type: ignore[no-untyped-call]
+
+    ours = partial(views.paint, values, 1.0, np.zeros((height, width, 4), np.uint8))
+    seconds = median_seconds({"ours": ours, "nilearn": by_nilearn}, rounds=5)
+    print(f"a frame: {1000 * seconds['ours']:.1f} ms; nilearn {1000 * seconds['nilearn']:.0f} ms", end=", ")
+    print(f"{seconds['nilearn'] / seconds['ours']:.0f} x as long")
+
+
+def time_export(folder: Path, name: str, stimulus: str | None = None, rounds: int = 3) -> None:
+    command = [*TRIBE, "export", "rows.npy", "-o", name, *(["--stimulus", stimulus] if stimulus else [])]
+    run = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
+    seconds = median_seconds({name: run}, rounds)[name]
+    print(
+        f"  {name} with {stimulus or 'no stimulus'}: {seconds:.1f} s, {(folder / name).stat().st_size / 1e6:.1f} MB"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--prediction", type=Path, help="a .npy or .npz, repeated to 100 s; the default is noise"
+    )
+    given = parser.parse_args().prediction
+    noise = 0.2 * np.random.default_rng(0).standard_normal((SECONDS, N_VERTICES), dtype=np.float32)
+    rows = np.resize(tribe.load_prediction(given).data, noise.shape) if given else noise
+    print(f"{os.cpu_count()} cores, nilearn {nilearn.__version__}")
+    compare_frame(rows[5])
+    with tempfile.TemporaryDirectory() as name:
+        np.save((folder := Path(name)) / "rows.npy", rows)
+        films = [write_film(folder / f"{height}p.mp4", SECONDS, height).name for height in (360, 720, 1080)]
+        print(f"tribe export of {SECONDS} s, the whole process:")
+        time_export(folder, "a.png")
+        for film in (None, *films):
+            time_export(folder, "a.html", film)
+        for film in (None, films[-1]):
+            time_export(folder, "a.mp4", film, rounds=1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Predictions -> findings: the strongest regions, contrasts, and agreement with recordings."""

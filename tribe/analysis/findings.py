@@ -1,0 +1,121 @@
+"""What contrasts and scores share: maps that go together, a table of regions, and their files."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from tribe import formats
+from tribe.brain.anatomy import PARTS, off_the_wall
+from tribe.brain.atlas import Atlas
+from tribe.errors import TribeError
+from tribe.formats import Saving, tables
+from tribe.formats.saving import AtlasName, Names, PathName
+from tribe.prediction import Prediction
+from tribe.staging import Writer, as_path, write_together
+
+if TYPE_CHECKING:
+    from nibabel.nifti1 import Nifti1Image
+
+Table = dict[str, NDArray[Any]]  # by column
+
+
+class Finding(ABC):
+    maps: dict[str, Prediction]  # of one row each. The first takes the name that is given to `save`.
+
+    def regions(
+        self,
+        atlas: AtlasName = "hcp",
+        select: Names | None = None,
+        *,
+        subcortical_mask: PathName | None = None,
+    ) -> dict[str, list[Any]]:
+        """A table by column, with a row for each region. The arguments are those of `Prediction.regions`."""
+        return self._regions(Saving.of(atlas=atlas, regions=select, subcortical_mask=subcortical_mask))
+
+    def save(
+        self,
+        path: PathName,
+        *more: PathName,
+        like: PathName | Nifti1Image | None = None,
+        resolution: float | None = None,
+        dtype: str = "float32",
+        atlas: AtlasName = "hcp",
+        regions: Names | None = None,
+        subcortical_mask: PathName | None = None,
+        vmax: float | None = None,
+    ) -> list[Path]:
+        """As `Prediction.save`. The first map takes each name, and the others add theirs: `x_t.nii.gz`.
+
+        A `.tsv` or `.csv` gets the table of regions; if none is named, that goes to `x_regions.tsv`.
+        `vmax` is for the first map.
+        """
+        saving = Saving.of(
+            like=like,
+            resolution=resolution,
+            dtype=dtype,
+            atlas=atlas,
+            regions=regions,
+            subcortical_mask=subcortical_mask,
+            vmax=vmax,
+        )
+        return self._save([as_path(name) for name in (path, *more)], saving)
+
+    @abstractmethod
+    def _table(self, atlas: Atlas) -> Table:
+        """The columns that follow `region` and `vertices`."""
+
+    @abstractmethod
+    def _summary(self) -> dict[str, Any]: ...
+
+    @property
+    def _main(self) -> Prediction:
+        return next(iter(self.maps.values()))
+
+    def _atlas(self, saving: Saving) -> Atlas:
+        n_columns = self._main.data.shape[1]
+        return saving.chosen_regions(n_columns).within(off_the_wall(n_columns))
+
+    def _regions(self, saving: Saving) -> dict[str, list[Any]]:
+        atlas = self._atlas(saving)
+        columns = {name: values.tolist() for name, values in self._table(atlas).items()}
+        return {"region": list(atlas.regions), "vertices": atlas.sizes.tolist(), **columns}
+
+    def _save(self, paths: list[Path], saving: Saving) -> list[Path]:
+        main, n_columns = self._main, self._main.data.shape[1]
+        by_map, table_paths = planned(paths, self.maps)
+        if n_columns not in PARTS:  # there are no regions, which is an error only if a table was asked for
+            table_paths = [path for path in table_paths if path in paths]
+        everything = [*(path for own in by_map.values() for path in own), *table_paths]
+        formats.check_destinations(everything, main.inputs, main.provenance.stimulus)
+        formats.check_fit(everything, n_columns, saving)
+        files: dict[Path, Writer] = {}
+        for name, own in by_map.items():
+            scaled = saving if self.maps[name] is main else replace(saving, vmax=None)
+            files |= formats.writers(self.maps[name], own, scaled)
+        table = self._regions(saving) if table_paths else {}
+        rows = [[_rounded(cell) for cell in row] for row in zip(*table.values(), strict=True)]
+        for path in table_paths:
+            files[path] = partial(tables.write, name=path.name, header=list(table), rows=rows)
+        write_together(files)
+        return list(files)
+
+
+def planned(paths: Sequence[Path], names: Iterable[str]) -> tuple[dict[str, list[Path]], list[Path]]:
+    """Each map's paths, and the table's."""
+    if movies := [path for path in paths if formats.format_of(path).suffix == ".mp4"]:
+        raise TribeError(f"{movies[0]}: a single map makes no movie; write .png or .html")
+    table_paths = [path for path in paths if formats.format_of(path).kind == "table"]
+    own, (first, *others) = [path for path in paths if path not in table_paths], names
+    by_map = {first: own} | {name: formats.tagged_all(own, name) for name in others}
+    return by_map, table_paths or [formats.tagged(paths[0], "regions", ".tsv")]
+
+
+def _rounded(cell: Any) -> Any:
+    return float(f"{cell:.7g}") if isinstance(cell, float) else cell

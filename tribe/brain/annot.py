@@ -1,0 +1,59 @@
+"""A user's atlas, from a pair of FreeSurfer `.annot` files."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from nibabel.freesurfer.io import read_annot
+
+from tribe.arrays import reading
+from tribe.brain.atlas import BACKGROUND, Atlas
+from tribe.brain.hemispheres import check_mesh, left_and_right, without_side
+from tribe.brain.surface import HEMISPHERE_VERTICES
+from tribe.errors import TribeError
+
+_NO_REGION = re.compile(r"(?i)^(\?+|unknown|none|corpus.?callosum|)$|medial.?wall|^background")
+_NOT_ANNOT = "this is not a FreeSurfer .annot file, or it is cut off; copy it again"
+
+
+def read_atlas(paths: Sequence[Path]) -> Atlas:
+    left, right = left_and_right(paths)
+    name = without_side(left.stem)
+    return _hemisphere(left, "L", name).followed_by(_hemisphere(right, "R", name))
+
+
+def _hemisphere(path: Path, side: str, name: str) -> Atlas:
+    with reading(path) as file:
+        n_vertices = int.from_bytes(file.read(4), "big")
+        if not 0 < 8 * n_vertices < path.stat().st_size:
+            raise TribeError(_NOT_ANNOT)
+        check_mesh(n_vertices)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                codes, table, names = read_annot(path, orig_ids=True)
+        except Exception as error:  # nibabel raises the bare class too
+            raise TribeError(_NOT_ANNOT) from error
+        colours = table[:, 4]
+        if len(colours) != len(names):  # a table with unused rows, which have no name
+            colours = colours[colours != 0]
+            names = names[len(names) - len(colours) :]
+        labels = np.full(HEMISPHERE_VERTICES, BACKGROUND, np.intp)
+        for index, colour in reversed(list(enumerate(colours[: len(names)]))):
+            labels[codes[:HEMISPHERE_VERTICES] == colour] = index
+        regions = [_region(bytes(text).decode(errors="replace"), side) for text in names]
+        atlas = Atlas(name, tuple(map(str, regions)), labels).renamed(regions)
+        if not atlas.regions:
+            raise TribeError("it labels no vertex; check that it is the right file")
+        return atlas
+
+
+def _region(label: str, side: str) -> str | None:
+    label = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", label).split())
+    if label.startswith("R_" if side == "L" else "L_") and label.endswith("_ROI"):
+        return None  # HCP's files list the other side's areas too
+    label = label.removeprefix(f"{side}_").removesuffix("_ROI")
+    return None if _NO_REGION.search(label) else f"{side}_{label}"

@@ -1,0 +1,58 @@
+"""A user's NIfTI, opened for its header. Its voxels are read later or never."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.nifti1 import Nifti1Pair
+from nibabel.spatialimages import HeaderDataError
+
+from tribe.arrays import DAMAGED, reading
+from tribe.brain.volume import Grid
+from tribe.errors import TribeError, warn
+
+_SCANNER_SPACE = 1
+
+
+@contextmanager
+def opened(path: Path, expected: str, **options: Any) -> Iterator[Any]:
+    """Whatever nibabel makes of the file. Faults inside become a TribeError that names it."""
+    log = logging.getLogger("nibabel.global")
+    with reading(path), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="nibabel")
+        was_disabled, log.disabled = log.disabled, True
+        try:
+            try:
+                image = nibabel.load(path, **options)
+            except (ImageFileError, HeaderDataError) as error:
+                raise TribeError(f"this is not {expected}, or it is damaged") from error
+            except Exception as error:  # its XML parsers let anything through
+                raise TribeError(DAMAGED) from error
+            yield image
+        except (ValueError, OverflowError, zlib.error, HeaderDataError) as error:
+            raise TribeError(DAMAGED) from error
+        finally:
+            log.disabled = was_disabled
+
+
+def grid_of(image: Any) -> Grid:
+    """The image must be in MNI space. Only the plainest signs that it is not can be told."""
+    if not isinstance(image, Nifti1Pair) or len(image.shape) < 3 or min(image.shape) < 1:
+        raise TribeError("this is not a NIfTI volume; give a 3D or 4D .nii or .nii.gz in MNI space")
+    code = int(image.header["sform_code"]) or int(image.header["qform_code"])
+    affine = np.array(image.affine, np.float64)
+    if not code or not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-6:
+        raise TribeError("its header does not say where its voxels lie; give an image in MNI space")
+    if code == _SCANNER_SPACE:
+        warn(f"{image.get_filename()}: its header says scanner space, and it is taken as MNI all the same")
+    x, y, z = map(int, image.shape[:3])
+    return Grid((x, y, z), affine)

@@ -1,0 +1,108 @@
+"""The voxels of the subcortical checkpoint. They come from the Harvard-Oxford atlas, which we cannot ship."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from nibabel.affines import apply_affine
+from nibabel.funcs import as_closest_canonical
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from tribe.brain import images
+from tribe.brain.atlas import BACKGROUND, Atlas
+from tribe.brain.volume import MNI152_2MM, Grid, Projection
+from tribe.errors import TribeError, warn
+from tribe.staging import as_path
+
+N_VOXELS = 8808
+ATLAS_NAME = "sub-maxprob-thr50-2mm"
+FILE_NAME = f"HarvardOxford-{ATLAS_NAME}.nii.gz"
+NILEARN_HOME = "~/nilearn_data"
+MASK_SHA256 = "a27b2f99a965fe483ae0db3f95c7440190ea305b9336ef750e2a611839c002bf"
+
+_NOT_PREDICTED = (0, 1, 2, 8, 12, 13)  # background, white matter, cortex, brain stem
+_NUCLEI = ("thalamus", "caudate", "putamen", "pallidum", "hippocampus", "amygdala", "accumbens")
+# By the atlas's value. The lateral ventricles, 3 and 14, are predicted but are no region.
+REGIONS = {
+    value: f"{side}_{name}"
+    for side, values in (("L", (4, 5, 6, 7, 9, 10, 11)), ("R", range(15, 22)))
+    for value, name in zip(values, _NUCLEI, strict=True)
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Subcortex:
+    grid: Grid  # RAS
+    voxels: NDArray[np.intp]  # (columns, 3)
+    atlas: Atlas
+
+    @property
+    def coordinates(self) -> NDArray[np.float64]:
+        return np.asarray(apply_affine(self.grid.affine, self.voxels))
+
+    def projection(self, grid: Grid) -> Projection:
+        """Each voxel takes the column whose voxel its centre lies in."""
+        columns = np.full(self.grid.shape, -1, np.int32)
+        columns[tuple(self.voxels.T)] = np.arange(N_VOXELS)
+        voxels, sources = [], []
+        for first, centres in grid.slabs():
+            nearest = np.floor(apply_affine(np.linalg.inv(self.grid.affine), centres) + 0.5 + 1e-6)
+            found = columns[tuple(nearest.clip(0, np.array(self.grid.shape) - 1).astype(np.intp).T)]
+            voxels.append(first + np.flatnonzero(found >= 0))
+            sources.append(found[found >= 0])
+        chosen = np.concatenate(sources)
+        ones, starts = np.ones(len(chosen), np.float32), np.arange(len(chosen) + 1)
+        weights = csr_array((ones, chosen, starts), shape=(len(chosen), N_VOXELS))
+        return Projection(grid, np.concatenate(voxels), weights)
+
+
+def read_subcortex(path: Path) -> Subcortex:
+    """Columns follow C order of the image turned to RAS. Its stored order would swap the sides."""
+    with images.opened(path, "a NIfTI volume") as image:
+        if images.grid_of(image).shape != MNI152_2MM.shape or len(image.shape) != 3:
+            raise TribeError(f"it has shape {image.shape}, not {MNI152_2MM.shape}; give {FILE_NAME}")
+        upright = as_closest_canonical(image)
+        values = np.asarray(upright.dataobj)
+        mask = ~np.isin(values, _NOT_PREDICTED)
+        if mask.sum() != N_VOXELS:
+            raise TribeError(
+                f"it gives {mask.sum():,} subcortical voxels, not {N_VOXELS:,}; give {FILE_NAME}"
+            )
+    if hashlib.sha256(mask.astype(np.uint8).tobytes()).hexdigest() != MASK_SHA256:
+        warn(f"{path}: its voxels are not those of {FILE_NAME}, so values may land in the wrong places")
+    labels = np.full(N_VOXELS, BACKGROUND, np.intp)
+    for index, value in enumerate(REGIONS):
+        labels[values[mask] == value] = index
+    atlas = Atlas("harvardoxford", tuple(REGIONS.values()), labels)
+    if not atlas.sizes.all():
+        raise TribeError(
+            f"{path}: it does not label the structures; give {FILE_NAME} itself, not a mask of it"
+        )
+    return Subcortex(Grid(MNI152_2MM.shape, upright.affine), np.argwhere(mask), atlas)
+
+
+def installed_mask() -> Path | None:
+    """FSL's copy, or nilearn's."""
+    names = ("NILEARN_SHARED_DATA", "NILEARN_DATA")
+    stores = [folder for name in names for folder in os.environ.get(name, "").split(os.pathsep) if folder]
+    roots = [os.environ.get("FSLDIR"), *(f"{store}/fsl" for store in [*stores, NILEARN_HOME])]
+    paths = (as_path(root) / "data/atlases/HarvardOxford" / FILE_NAME for root in roots if root)
+    return next(filter(os.path.isfile, paths), None)
+
+
+def download_mask() -> Path:
+    try:
+        from nilearn.datasets import fetch_atlas_harvard_oxford
+    except ImportError as error:
+        raise TribeError(f"downloading {FILE_NAME} needs nilearn; run `pip install nilearn`") from error
+    try:
+        return Path(fetch_atlas_harvard_oxford(ATLAS_NAME, verbose=0).filename)
+    except (OSError, ValueError) as error:
+        raise TribeError(
+            f"nilearn could not download {FILE_NAME}; name it with --subcortical-mask"
+        ) from error

@@ -1,0 +1,1 @@
+"""Prediction -> pictures, movies and pages, with no OpenGL or display."""

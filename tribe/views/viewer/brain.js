@@ -1,0 +1,157 @@
+// The two hemispheres in WebGL. Apart, each turns as the other's mirror image; joined, they turn as one.
+
+const HEMISPHERE = 10242;
+const QUARTER = Math.PI / 2;
+const VIEWS = {
+  Lateral: { yaw: 0, pitch: 0, joined: false },
+  Medial: { yaw: 2 * QUARTER, pitch: 0, joined: false },
+  Ventral: { yaw: 0, pitch: -QUARTER, joined: false },
+  Dorsal: { yaw: 0, pitch: QUARTER, joined: false },
+  Whole: { yaw: -0.55, pitch: 0.3, joined: true },
+};
+const LENGTH = 232, HEIGHT = 175, HALF_GAP = 43; // in mm, with a margin
+
+const VERTEX_SHADER = `
+  attribute vec3 point, normal;
+  attribute float grey, value, chosen;
+  uniform mat3 turn;
+  uniform vec3 shift, zoom;
+  varying vec3 facing, marks;
+  void main() {
+    facing = turn * normal;
+    marks = vec3(grey, value, chosen);
+    gl_Position = vec4((turn * point + shift) * zoom, 1.0);
+  }`;
+const FRAGMENT_SHADER = `
+  precision mediump float;
+  uniform sampler2D scale;
+  varying vec3 facing, marks;
+  void main() {
+    vec4 paint = texture2D(scale, vec2((marks.y + 127.5) / 255.0, 0.5));
+    vec3 colour = mix(vec3(marks.x), paint.rgb, paint.a), n = normalize(facing);
+    colour *= (0.42 + 0.58 * max(dot(n, vec3(-0.25, 0.4, 0.88)), 0.0)) * pow(clamp(n.z / 0.45, 0.2, 1.0), 0.7);
+    gl_FragColor = vec4(mix(colour, vec3(1.0), 1.0 - smoothstep(0.16, 0.24, abs(marks.z - 0.5))), 1.0);
+  }`;
+
+class Brain {
+  constructor(canvas, points, triangles, greys, scale) {
+    this.canvas = canvas;
+    this.points = points;
+    this.triangles = triangles;
+    this.view = { ...VIEWS.Lateral };
+    const gl = (this.gl = canvas.getContext("webgl", { preserveDrawingBuffer: true }));
+    if (!gl) return;
+    this.program = gl.createProgram();
+    for (const [kind, source] of [[gl.VERTEX_SHADER, VERTEX_SHADER], [gl.FRAGMENT_SHADER, FRAGMENT_SHADER]]) {
+      const shader = gl.createShader(kind);
+      gl.shaderSource(shader, source);
+      gl.compileShader(shader);
+      gl.attachShader(this.program, shader);
+    }
+    gl.linkProgram(this.program);
+    gl.useProgram(this.program);
+    gl.enable(gl.DEPTH_TEST);
+    this.buffers = {};
+    this.set("point", points, 3);
+    this.set("normal", normalsOf(points, triangles), 3);
+    this.set("grey", greys);
+    gl.bindBuffer(gl.ELEMENT_ARRAY_BUFFER, gl.createBuffer());
+    gl.bufferData(gl.ELEMENT_ARRAY_BUFFER, triangles, gl.STATIC_DRAW);
+    gl.bindTexture(gl.TEXTURE_2D, gl.createTexture());
+    gl.texImage2D(gl.TEXTURE_2D, 0, gl.RGBA, 255, 1, 0, gl.RGBA, gl.UNSIGNED_BYTE, scale);
+    gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_MIN_FILTER, gl.LINEAR);
+    for (const axis of [gl.TEXTURE_WRAP_S, gl.TEXTURE_WRAP_T]) gl.texParameteri(gl.TEXTURE_2D, axis, gl.CLAMP_TO_EDGE);
+  }
+
+  // An attribute of every vertex.
+  set(name, values, size = 1) {
+    const gl = this.gl;
+    if (!gl) return;
+    const place = gl.getAttribLocation(this.program, name);
+    gl.bindBuffer(gl.ARRAY_BUFFER, (this.buffers[name] ??= gl.createBuffer()));
+    gl.bufferData(gl.ARRAY_BUFFER, values, gl.DYNAMIC_DRAW);
+    gl.enableVertexAttribArray(place);
+    gl.vertexAttribPointer(place, size, gl.FLOAT, false, 0, 0);
+  }
+
+  // Pixels to a mm.
+  get zoom() {
+    const { clientWidth, clientHeight } = this.canvas, { joined, yaw, pitch } = this.view;
+    const upright = Math.abs(Math.sin(yaw) * Math.sin(pitch));
+    return Math.min(clientWidth / (joined ? LENGTH : 2 * LENGTH), clientHeight / (HEIGHT + (LENGTH - HEIGHT) * (joined ? 1 : upright)));
+  }
+
+  // For the left (0) or right (1) hemisphere: the viewer's right, up and near in RAS, and where its centre goes.
+  camera(side) {
+    const { yaw, pitch, joined } = this.view, sign = side ? 1 : -1, out = joined ? -1 : sign;
+    const level = [out * Math.cos(yaw), -Math.sin(yaw)];
+    const right = [-level[1], level[0], 0];
+    const up = [-level[0] * Math.sin(pitch), -level[1] * Math.sin(pitch), Math.cos(pitch)];
+    const near = [level[0] * Math.cos(pitch), level[1] * Math.cos(pitch), Math.sin(pitch)];
+    const axes = [right, up, near];
+    return { axes, shift: joined ? axes.map((axis) => axis[0] * sign * HALF_GAP) : [(sign * LENGTH) / 2, 0, 0] };
+  }
+
+  // Where a hemisphere's letter goes, in pixels.
+  labelAt(side) {
+    const { axes, shift } = this.camera(side), sign = side ? 1 : -1;
+    const [x, y] = this.view.joined ? axes.map((axis) => sign * 120 * axis[0] - 70 * axis[2]) : [shift[0] + sign * 98, 70];
+    const isHidden = this.view.joined && sign * axes[2][0] < -0.3;
+    return isHidden ? null : [this.canvas.clientWidth / 2 + x * this.zoom, this.canvas.clientHeight / 2 - y * this.zoom];
+  }
+
+  draw() {
+    const { gl, canvas } = this;
+    if (!gl) return;
+    fitToScreen(canvas);
+    gl.viewport(0, 0, canvas.width, canvas.height);
+    gl.clear(gl.COLOR_BUFFER_BIT | gl.DEPTH_BUFFER_BIT);
+    const uniform = (name) => gl.getUniformLocation(this.program, name), count = this.triangles.length / 2;
+    gl.uniform3f(uniform("zoom"), (2 * this.zoom) / canvas.clientWidth, (2 * this.zoom) / canvas.clientHeight, -1 / LENGTH);
+    for (const side of [0, 1]) {
+      const { axes, shift } = this.camera(side);
+      gl.uniformMatrix3fv(uniform("turn"), false, [0, 1, 2].flatMap((column) => axes.map((axis) => axis[column])));
+      gl.uniform3fv(uniform("shift"), shift);
+      gl.drawElements(gl.TRIANGLES, count, gl.UNSIGNED_SHORT, 2 * side * count);
+    }
+  }
+
+  // The vertex under a place in the canvas, or -1: the nearest corner of the foremost triangle there.
+  vertexAt(left, top) {
+    const x = (left - this.canvas.clientWidth / 2) / this.zoom, y = (this.canvas.clientHeight / 2 - top) / this.zoom;
+    const { points, triangles } = this, seen = new Float32Array(points.length), cameras = [this.camera(0), this.camera(1)];
+    for (let i = 0; i < points.length; i += 3) {
+      const { axes, shift } = cameras[i < 3 * HEMISPHERE ? 0 : 1];
+      for (let k = 0; k < 3; k++) {
+        seen[i + k] = axes[k][0] * points[i] + axes[k][1] * points[i + 1] + axes[k][2] * points[i + 2] + shift[k];
+      }
+    }
+    const area = (a, b) => (seen[3 * a] - x) * (seen[3 * b + 1] - y) - (seen[3 * b] - x) * (seen[3 * a + 1] - y);
+    let found = -1;
+    for (let i = 0; i < triangles.length; i += 3) {
+      const a = triangles[i], b = triangles[i + 1], c = triangles[i + 2];
+      if (area(b, c) < 0 || area(c, a) < 0 || area(a, b) < 0) continue;
+      const shares = [area(b, c), area(c, a), area(a, b)], nearest = triangles[i + shares.indexOf(Math.max(...shares))];
+      if (found < 0 || seen[3 * nearest + 2] > seen[3 * found + 2]) found = nearest;
+    }
+    return found;
+  }
+}
+
+function normalsOf(points, triangles) {
+  const normals = new Float32Array(points.length);
+  for (let i = 0; i < triangles.length; i += 3) {
+    const corners = [3 * triangles[i], 3 * triangles[i + 1], 3 * triangles[i + 2]];
+    const edge = (corner, k) => points[corners[corner] + (k % 3)] - points[corners[0] + (k % 3)];
+    for (let k = 0; k < 3; k++) {
+      const part = edge(1, k + 1) * edge(2, k + 2) - edge(1, k + 2) * edge(2, k + 1);
+      for (const corner of corners) normals[corner + k] += part;
+    }
+  }
+  return normals;
+}
+
+function fitToScreen(canvas) {
+  const width = Math.round(canvas.clientWidth * devicePixelRatio), height = Math.round(canvas.clientHeight * devicePixelRatio);
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+}

@@ -1,0 +1,75 @@
+// Regions' curves over time.
+
+class Chart {
+  constructor(canvas, step, seconds) {
+    Object.assign(this, { canvas, step, seconds });
+  }
+
+  // The margins put the time axis over the slider's.
+  get box() {
+    return { left: 48, width: this.canvas.clientWidth - 48 - 134, height: this.canvas.clientHeight - 22 };
+  }
+
+  timeAt(x) {
+    return ((x - this.box.left) / this.box.width) * this.seconds;
+  }
+
+  draw(curves, time) {
+    fitToScreen(this.canvas);
+    const pen = this.canvas.getContext("2d"), { left, width, height } = this.box;
+    const style = (name) => getComputedStyle(this.canvas).getPropertyValue(name);
+    let low = Math.min(0, ...curves.map((curve) => Math.min(...curve.series)));
+    let high = Math.max(0, ...curves.map((curve) => Math.max(...curve.series)));
+    const margin = 0.1 * (high - low) || 1;
+    [low, high] = [low - margin, high + margin];
+    const across = (seconds) => left + (width * seconds) / this.seconds;
+    const down = (value) => (height * (high - value)) / (high - low);
+    const line = (points, colour, thickness) => {
+      Object.assign(pen, { strokeStyle: colour, lineWidth: thickness, lineJoin: "round" });
+      pen.beginPath();
+      for (const [x, y] of points) pen.lineTo(x, y);
+      pen.stroke();
+    };
+    const write = (text, x, y, colour, textAlign) => {
+      Object.assign(pen, { fillStyle: colour, textAlign, textBaseline: "middle", font: "12px system-ui, sans-serif" });
+      pen.fillText(text, x, y);
+    };
+
+    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    pen.clearRect(0, 0, this.canvas.clientWidth, this.canvas.clientHeight);
+    pen.fillStyle = style("--panel");
+    pen.fillRect(left, 0, width, height);
+    for (const value of ticks(low, high, 4)) {
+      line([[left, down(value)], [left + width, down(value)]], style("--rule"), value ? 1 : 2);
+      write(value, left - 8, Math.max(6, down(value)), style("--faint"), "right");
+    }
+    for (const seconds of ticks(0, this.seconds, width / 80)) {
+      write(`${seconds} s`, across(seconds), height + 12, style("--faint"), "center");
+    }
+    curves.forEach(({ name, series, colour }, index) => {
+      const held = [...series, series.at(-1)];
+      line(held.map((value, row) => [across(Math.min(row * this.step, this.seconds)), down(value)]), colour, series.length > width / 4 ? 1.2 : 2.2);
+      const now = between(series, time / this.step);
+      write(`${signed(now)}  ${name}`, left + width + 12, 7 + index * Math.min(17, (height + 8) / curves.length), colour, "left");
+    });
+    line([[across(time), 0], [across(time), height]], style("--ink"), 1.5);
+  }
+}
+
+function ticks(low, high, most) {
+  const power = 10 ** Math.floor(Math.log10((high - low) / Math.max(most, 1)));
+  const step = [1, 2, 5, 10].find((size) => (high - low) / (size * power) <= Math.max(most, 1)) * power;
+  const found = [];
+  for (let index = Math.ceil(low / step); index * step <= high; index++) found.push(Number((index * step).toPrecision(6)) + 0);
+  return found;
+}
+
+// The value at a fractional index. The last one holds.
+function between(series, place) {
+  const before = Math.min(Math.floor(place), series.length - 1), after = Math.min(before + 1, series.length - 1);
+  return series[before] + (place % 1) * (series[after] - series[before]);
+}
+
+function signed(value) {
+  return (value < 0 ? "\u2212" : "+") + Math.abs(value).toFixed(2);
+}
