@@ -45,7 +45,7 @@ def compare_frame(values: Array) -> None:
             for axes, view in zip(row, brains.VIEWS, strict=True):
                 options = {"hemi": sides[side], "view": view, "axes": axes, "vmax": 1, "colorbar": False}
                 plotting.plot_surf_stat_map(meshes[side], values[HEMISPHERES[side]], depths[side], **options)
-        FigureCanvasAgg(figure).draw()  # type: ignore[no-untyped-call]
+        FigureCanvasAgg(figure).draw()
 
     ours = partial(views.paint, values, 1.0, np.zeros((height, width, 4), np.uint8))
     seconds = median_seconds({"ours": ours, "nilearn": by_nilearn}, rounds=5)
@@ -56,10 +56,8 @@ def compare_frame(values: Array) -> None:
 def time_export(folder: Path, name: str, stimulus: str | None = None, rounds: int = 3) -> None:
     command = [*TRIBE, "export", "rows.npy", "-o", name, *(["--stimulus", stimulus] if stimulus else [])]
     run = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
-    seconds = median_seconds({name: run}, rounds)[name]
-    print(
-        f"  {name} with {stimulus or 'no stimulus'}: {seconds:.1f} s, {(folder / name).stat().st_size / 1e6:.1f} MB"
-    )
+    seconds, size = median_seconds({name: run}, rounds)[name], (folder / name).stat().st_size
+    print(f"  {name} with {stimulus or 'no stimulus'}: {seconds:.1f} s, {size / 1e6:.1f} MB")
 
 
 def main() -> None:
@@ -74,7 +72,7 @@ def main() -> None:
     compare_frame(rows[5])
     with tempfile.TemporaryDirectory() as name:
         np.save((folder := Path(name)) / "rows.npy", rows)
-        films = [write_film(folder / f"{height}p.mp4", SECONDS, height).name for height in (360, 720, 1080)]
+        films = [write_film(folder / f"{height}p.mp4", SECONDS, height).name for height in (360, 1080)]
         print(f"tribe export of {SECONDS} s, the whole process:")
         time_export(folder, "a.png")
         for film in (None, *films):

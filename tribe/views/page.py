@@ -8,12 +8,15 @@ import io
 import json
 import math
 import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+from PIL.Image import Image
 
 from tribe.analysis.ranking import rankable, strongest
 from tribe.arrays import Array
@@ -27,7 +30,8 @@ from tribe.views.playback import SOUND_RATE, Playback
 VIEWER = Path(__file__).with_name("viewer")
 MOST_FRAMES = 1200  # of the brain; beyond that, neighbouring rows are averaged
 _MOST_PICTURES, _PICTURE_RATE, _PICTURE_SIZE = 600, 2, (400, 300)
-_PICTURE_BYTES = 9000
+_PICTURE_BYTES = 11000
+_LEVELS = ((1, 80), (1, 55), (1, 35), (2, 50), (4, 50))  # by how much to shrink, and the JPEG's quality
 _LISTED = 12
 
 
@@ -114,17 +118,27 @@ def _regions(export: Export, stride: int) -> dict[str, Any]:
 def _stimulus(prediction: Prediction, seconds: float) -> dict[str, Any]:
     playback = Playback.of(prediction)
     count = min(_MOST_PICTURES, math.ceil(seconds * _PICTURE_RATE)) if playback.is_moving else 1
-    pictures = []
-    with closing(playback.frames(np.arange(count) * seconds / count, _PICTURE_SIZE, rough=True)) as frames:
-        for frame in frames:
-            budget = _PICTURE_BYTES * max(1, 100 / count)
-            for shrink, quality in ((1, 80), (1, 55), (1, 35), (2, 50), (4, 50)):
-                frame.reduce(shrink).save(buffer := io.BytesIO(), "JPEG", quality=quality, optimize=True)
-                if buffer.tell() <= budget:
-                    break
-            pictures.append(base64.b64encode(buffer.getvalue()).decode())
-    has_sound = playback.has_sound and seconds <= MOST_FRAMES
-    return {"pictures": pictures, "sound": _mp3(playback, seconds) if has_sound else None}
+    times, budget = np.arange(count) * seconds / count, _PICTURE_BYTES * max(1, 100 / count)
+    with (
+        ThreadPoolExecutor(1) as thread,
+        closing(playback.frames(times, _PICTURE_SIZE, rough=True)) as frames,
+    ):
+        sound = (
+            thread.submit(_mp3, playback, seconds) if playback.has_sound and seconds <= MOST_FRAMES else None
+        )
+        return {"pictures": list(_jpegs(frames, budget)), "sound": sound and sound.result()}
+
+
+def _jpegs(frames: Iterable[Image], budget: float) -> Iterator[str]:
+    """Each as good as fits the budget, in bytes. The search starts near where the last one ended."""
+    level = 0
+    for frame in frames:
+        for shrink, quality in _LEVELS[max(0, level - 1) :]:
+            frame.reduce(shrink).save(buffer := io.BytesIO(), "JPEG", quality=quality, optimize=True)
+            level = _LEVELS.index((shrink, quality))
+            if buffer.tell() <= budget:
+                break
+        yield base64.b64encode(buffer.getvalue()).decode()
 
 
 def _mp3(playback: Playback, seconds: float) -> str:
