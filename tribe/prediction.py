@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from pathlib import Path
@@ -47,6 +48,11 @@ class Provenance:
         causes = ["UNTRAINED weights"] * bool(self.untrained) + ["MADE-UP features"] * bool(self.made_up)
         return ", ".join(causes) or None
 
+    @property
+    def _files(self) -> list[str]:
+        """The names in `stimulus`. Only a comma that follows a suffix parts two."""
+        return re.findall(r"(.+?(?:\.\w+|\Z))(?:, |\Z)", self.stimulus or "", re.DOTALL)
+
     def _joined(self, deep: Provenance) -> Provenance:
         """That of a cortical prediction, merged with a subcortical one."""
         both = Provenance.shared_by([self, deep])
@@ -88,6 +94,7 @@ class Prediction:
     stimulus: Path | None = None  # the video, sound or image, for movies and pages
     words: tuple[Word, ...] | None = None
     quantity: str | None = None  # what the values are, if they are not the response itself
+    analysis: Mapping[str, Any] | None = None  # for a contrast's or score's map, how it was made
     ablations: Mapping[str, Prediction] = field(default_factory=dict)  # what each modality adds
 
     def __post_init__(self) -> None:
@@ -129,7 +136,7 @@ class Prediction:
 
         chosen = Export(
             self, Saving.of(atlas=atlas, regions=select, subcortical_mask=subcortical_mask)
-        ).regions
+        ).regions()
         chosen = chosen.pooled() if pooled else chosen
         return dict(zip(chosen.regions, chosen.means(self.data).T.copy(), strict=True))
 
@@ -194,6 +201,10 @@ class Prediction:
         """The cortical and the subcortical prediction for one stimulus as one, in either order."""
         from tribe.brain.anatomy import PARTS
 
+        if not isinstance(other, Prediction):
+            raise TribeError(
+                f"a {type(other).__name__} is no prediction; open a file with tribe.load_prediction"
+            )
         cortex, deep = sorted((self, other), key=lambda own: -own.data.shape[1])
         if [PARTS.get(own.data.shape[1]) for own in (cortex, deep)] != ["cortex", "subcortex"]:
             raise TribeError(
@@ -232,7 +243,7 @@ class Prediction:
     @property
     def _is_map(self) -> bool:
         """One value for each place, with no time to it."""
-        return self.quantity is not None and len(self.data) == 1
+        return bool(self.analysis) and len(self.data) == 1
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         from tribe.views.notebook import bundle

@@ -1,4 +1,5 @@
 import csv
+import json
 
 import nibabel
 import numpy as np
@@ -51,7 +52,7 @@ def test_groups_agree_with_scipy(paired):
     t, _, q = by_scipy(means(a)[:, CORTEX], means(b)[:, CORTEX])
     maps = {name: own.data[0] for name, own in found.maps.items()}
     np.testing.assert_allclose(maps["t"][CORTEX], t, rtol=1e-5, atol=1e-5)
-    np.testing.assert_allclose(10.0 ** -maps["logq"][CORTEX], q, rtol=1e-4)
+    np.testing.assert_allclose(10.0 ** (-maps["logq"][CORTEX] * np.sign(t)), q, rtol=1e-4)
     assert np.array_equal(maps["fdr"][CORTEX] != 0, q <= 0.1)
     assert (maps["fdr"][FFC] > 0).mean() > 0.8
     assert not any(values[~CORTEX].any() for values in maps.values())
@@ -94,6 +95,8 @@ def test_a_folder_counts_each_stimulus_once_and_pairs_go_by_name(tmp_path):
     a[0].save(tmp_path / "a/0_ablate-text.npy", tmp_path / "a/.hidden/9.npz")
     found = tribe.contrast(tmp_path / "a", save(tmp_path / "b", b, ".npy"), paired=True)
     assert np.array_equal(found.maps["t"].data, tribe.contrast(a, b, paired=True).maps["t"].data)
+    with pytest.raises(TribeError, match="would be taken for a prediction"):
+        found.save(tmp_path / "a/result.npy")
     found.save(tmp_path / "a/result.npz")
     with pytest.warns(TribeWarning, match="is a map and no prediction"):
         assert np.array_equal(
@@ -119,8 +122,19 @@ def test_its_files(tmp_path):
     rows = list(csv.DictReader(written[-1].read_text().splitlines(), delimiter="\t"))
     assert list(rows[0]) == ["region", "vertices", "mean_a", "mean_b", "effect", "t", "p", "q"]
     assert [float(row["t"]) for row in rows] == pytest.approx(found.regions(select="V1")["t"], rel=1e-6)
+    analysis = json.loads((tmp_path / "x_t.json").read_text())["Analysis"]
+    assert (analysis["Test"], analysis["Stimuli"], analysis["Window"]) == ("Welch's t", [3, 3], None)
+    assert len(found.save(tmp_path / "x.nii.gz")) == 9  # its own files may be replaced
+    (tmp_path / "y_regions.tsv").write_text("mine")
+    with pytest.raises(TribeError, match=r"y_regions\.tsv is not a file of ours"):
+        found.save(tmp_path / "y.npz")
     with pytest.raises(TribeError, match="makes no movie"):
         found.save(tmp_path / "x.mp4")
+
+
+def test_a_window_that_outlasts_a_prediction_gets_a_warning():
+    with pytest.warns(TribeWarning, match="1 of the 1 in A end within the window"):
+        tribe.contrast(group(0, 1)[0], group(1, 1, rows=4)[0], window=(1, 4))
 
 
 ONE, TWO = group(0, 1)[0], group(1, 2)
@@ -130,6 +144,7 @@ ONE, TWO = group(0, 1)[0], group(1, 2)
     ("a", "b", "options", "message"),
     [
         (ONE, TWO, {}, "two of a kind"),
+        (TWO, "absent", {}, "absent: no such file or folder"),
         (ONE, ONE, {"paired": True}, "pairs need two groups"),
         ([ONE], TWO, {}, "A has one prediction"),
         ([], TWO, {}, "holds no predictions"),

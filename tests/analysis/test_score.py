@@ -88,7 +88,7 @@ def test_a_volume_on_any_grid_with_nan_outside(tmp_path, tr, unit, step):
     assert (left > 0.9, right < -0.9) == (True, True)
 
 
-@pytest.mark.parametrize("name", ["b.nii.gz", "b.dtseries.nii"])
+@pytest.mark.parametrize("name", ["b.nii.gz", "b.dtseries.nii", "b.L.func.gii"])
 def test_our_own_file_on_the_scanners_clock_scores_as_itself(tmp_path, name):
     short = Prediction(PREDICTION.data[:30])
     short.save(tmp_path / name, clock="scanner")
@@ -132,6 +132,7 @@ def test_places_without_signal_are_left_out_and_counted():
         found = tribe.score(PREDICTION, values, tr=1)
     assert (found.r > 0.9, found.maps["r"].data[0, ~found.scored].any()) == (True, False)
     assert {name[0] for name in found.regions()["region"]} == {"L"}
+    assert found.maps["r"].regions(pooled=True, select="V1")["L_V1"] > 0.9
 
 
 def test_the_subcortex_is_sampled_from_a_volume(subcortical_mask):
@@ -152,6 +153,9 @@ def test_the_subcortex_is_sampled_from_a_volume(subcortical_mask):
         (np.ones((8, 20484)), {"tr": 2000}, "not believable"),
         (np.ones((8, 20484)), {"tr": np.nan}, "must be a number"),
         (nibabel.Nifti1Image(np.ones((4, 4, 4)), np.eye(4)), {}, "four axes"),
+        (nibabel.Nifti1Image(np.ones((4, 4, 4, 70)), np.eye(4)), {}, "does not say its TR"),
+        (PREDICTION, {}, "give its file"),
+        (np.ones((8, 20484)), {"onset": None}, "must be a number"),
         (["a.nii", "b.nii"], {}, "one run at a time"),
         ("absent.nii", {}, "no such file"),
         (__file__, {}, "this is not a NIfTI, GIFTI"),

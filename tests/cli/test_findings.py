@@ -236,6 +236,45 @@ def test_the_subcortex_alone_merged_afterwards_and_merged_at_once(run, deep_weig
     )
 
 
+@pytest.mark.usefixtures("folder")
+def test_the_grids_image_and_a_users_mask_are_never_replaced(run):
+    Path("out").mkdir()
+    for name in ("out/a.nii.gz", "out/cortex_mask.nii.gz"):
+        affine = nibabel.affines.from_matvec(10 * np.eye(3), (-90, -126, -72))
+        nibabel.save(nibabel.Nifti1Image(np.ones((19, 23, 19), np.uint8), affine), name)
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    for given in ("in", "in/a.npz"):
+        assert "is an input" in run("predict", given, "--like", "out/a.nii.gz", "-o", "out", "--force").err
+    for given in (["in/b.npz"], ["in/b.npz", "clip.npz"]):
+        assert "cortex_mask.nii.gz is not ours and was kept" in run("predict", *given, "-o", "out").err
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.usefixtures("film")
+def test_a_comma_in_a_name_does_not_part_it(run):
+    for suffix in (".mp4", ".tsv"):
+        Path(f"in/film{suffix}").rename(f"in/Smith, J. talk{suffix}")
+    run("predict", "in/Smith, J. talk.mp4", "-o", "a.npz", "-o", "a.html")
+    assert "<title>Smith, J. talk.mp4<" in Path("a.html").read_text()
+    assert "is an input's stimulus" in run("export", "a.npz", "-o", "in/Smith, J. talk.mp4").err
+
+
+def test_ablations_of_one_row_are_still_over_time_and_older_ones_are_named(run, files):
+    np.savez("short.npz", **random_features(2))
+    command = ["predict", "short.npz", "--ablate", "-o", "out", "--bids", "--format", "nii.gz,tsv"]
+    assert run(*command).status == 0
+    assert nibabel.load(next(name for name in files() if name.endswith("Text_bold.nii.gz"))).shape[3:] == (1,)
+    assert [Path(name).name for name in files() if name.endswith(".png")] == [
+        "sub-average_task-short_desc-tribev2AblateRgb_bold.png"
+    ]
+    assert "is from an earlier run; this one has no text" in run(*command, "--modalities", "audio,video").err
+
+
+def test_a_merged_prediction_is_drawn_without_the_mask(run):
+    np.save("whole.npy", np.ones((1, 29292), np.float32))
+    assert run("export", "whole.npy", "-o", "a.png", "-o", "a.html", "-o", "a.func.gii").status == 0
+
+
 def test_pulling_subcortical_weights_asks_nilearn_for_the_mask(run, deep_weights, monkeypatch):
     def fetch(name, verbose):
         return SimpleNamespace(filename=f"fetched-{name}")
@@ -275,6 +314,7 @@ def test_the_tutorial_runs(run, monkeypatch, media_weights, files):
     for number in range(6):
         (folder := Path(("faces", "places")[number % 2])).mkdir(exist_ok=True)
         Image.fromarray(grey(5 * number)).save(folder / f"{number}.jpg")
+    Path("bold.json").write_text('{"RepetitionTime": 1.5}')
     volumes = np.random.default_rng(0).standard_normal((19, 23, 19, 14), dtype=np.float32)
     nibabel.save(
         nibabel.Nifti1Image(volumes, nibabel.affines.from_matvec(10 * np.eye(3), (-90, -126, -72))),

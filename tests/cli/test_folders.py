@@ -21,7 +21,7 @@ from tribe.batch import names, worker
 from tribe.batch.discovery import Discovery, Found
 from tribe.cli import console
 from tribe.features import Source
-from tribe.formats import arrays
+from tribe.formats import arrays, registry
 
 NPY = ("-o", "out", "--format", "npy")
 TRANSCRIPT = "text\tstart\tduration\nHello\t0.25\t0.5\n"
@@ -327,7 +327,7 @@ def test_a_full_disk_fails_those_stimuli_and_the_next_run_completes_them(run, re
         arrays.write_npy(export, path)
 
     with monkeypatch.context() as patched:
-        patched.setattr("tribe.formats.FORMATS", [tribe.formats.Format(".npy", half, "array")])
+        patched.setattr("tribe.formats.registry.FORMATS", [registry.Format(".npy", half, "array")])
         assert run("predict", "in", *NPY).status == 1
     assert "free some space" in manifest()["a.npz"]["cause"]
     assert [name for name in files() if name.startswith("out")] == ["out/b.npy", "out/manifest.tsv"]

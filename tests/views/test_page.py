@@ -110,8 +110,14 @@ def test_slider_play_drag_and_click_change_what_is_drawn(show, tmp_path):
     assert tab.evaluate("audio.duration") == pytest.approx(3, abs=0.2)
 
 
+def test_the_controls_fit_a_notebooks_width(show):
+    tab = show(Prediction(np.stack([lit("L_44")] * 2)))
+    tab.set_viewport_size({"width": 800, "height": 760})
+    assert tab.locator("#play").bounding_box()["y"] < 730
+
+
 def test_a_map_has_no_time(show):
-    tab = show(Prediction(lit("L_44")[None], quantity="t of a minus b"))
+    tab = show(Prediction(lit("L_44")[None], quantity="t of a minus b", analysis={"Statistic": "t"}))
     assert (tab.inner_text("h1"), tab.is_visible("#slider")) == ("t of a minus b", False)
     assert len(warm_places(tab)[0]) > 100
 

@@ -8,7 +8,9 @@ import reprlib
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,9 +21,11 @@ from tribe.arrays import Array
 from tribe.brain.anatomy import off_the_wall
 from tribe.brain.atlas import Atlas
 from tribe.errors import TribeError, warn
+from tribe.formats import Saving
 from tribe.prediction import Prediction, Provenance
 from tribe.staging import as_path
 
+FDR = 0.05
 GROUP_MAPS = ("effect", "t", "logq", "fdr")
 _COLUMNS_AT_ONCE = 2048
 
@@ -32,7 +36,7 @@ def contrast(
     *,
     window: tuple[float, float] | None = None,
     paired: bool = False,
-    fdr: float = 0.05,
+    fdr: float = FDR,
 ) -> Contrast:
     """A minus B. Each prediction counts with its mean over time.
 
@@ -43,6 +47,9 @@ def contrast(
     """
     if not (isinstance(fdr, Real) and 0 < fdr < 1):
         raise TribeError(f"the false discovery rate is {fdr!r}; give a share between 0 and 1, such as 0.05")
+    for path in (as_path(given) for given in (a, b) if isinstance(given, str | os.PathLike)):
+        if not os.path.lexists(path):
+            raise TribeError(f"{path}: no such file or folder; check the path")
     if is_group(a) != is_group(b):
         raise TribeError("one side is a single prediction and the other a group; give two of a kind")
     if paired and not is_group(a):
@@ -57,7 +64,7 @@ def contrast(
         _check_groups(first, second)
     if len(weights := {made.weights for made in first.provenance + second.provenance} - {None}) > 1:
         warn(f"the predictions come from different weights: {', '.join(sorted(map(str, weights)))}")
-    return Contrast(first, second.matched_to(first) if paired else second, paired, fdr)
+    return Contrast(first, second.matched_to(first) if paired else second, paired, fdr, span)
 
 
 def is_group(given: Any) -> bool:
@@ -70,38 +77,62 @@ class Contrast(Finding):
     """Made by `tribe.contrast`. `maps` has the `effect`, and for groups also:
 
     t: Welch's t across stimuli, or the paired t.
-    logq: -log10 of the two-sided p, adjusted by Benjamini and Hochberg over all places off the medial wall.
+    logq: -log10 q with the sign of t. q is the two-sided p, adjusted by Benjamini and Hochberg over all
+        places off the medial wall.
     fdr: t where that adjusted p is at most the rate asked for, and 0 elsewhere.
     """
 
-    def __init__(self, a: Group, b: Group, paired: bool, fdr: float) -> None:
+    def __init__(self, a: Group, b: Group, paired: bool, fdr: float, window: Window | None) -> None:
         self._a, self._b, self._paired, self._fdr = a, b, paired, fdr
         names, inside = f"{a.name} minus {b.name}", off_the_wall(a.means.shape[1])
-        provenance = replace(
-            Provenance.shared_by(a.provenance + b.provenance), stimulus=f"{a.name}, {b.name}"
-        )
+        provenance = replace(Provenance.shared_by(a.provenance + b.provenance), stimulus=names)
         found = self._compare(a.means[:, inside], b.means[:, inside])
-        maps = {"effect": (found["effect"], f"Mean response to {names}")}
+        maps = {"effect": (found["effect"], "difference", f"Mean response to {names}")}
+        method: dict[str, Any] = {
+            "Stimuli": [len(a.means), len(b.means)],
+            "Window": window and [window[0], window[1] if window[1] < math.inf else None],
+        }
         if "t" in found:
+            t, q = found["t"], found["q"]
+            method |= {"Test": self._test, "FalseDiscoveryRate": float(fdr)}
             maps |= {
-                "t": (found["t"], f"t of {names}"),
-                "logq": (-np.log10(found["q"].clip(1e-300)) + 0.0, f"-log10 q of {names}"),
-                "fdr": (
-                    np.where(found["q"] <= fdr, found["t"], 0),
-                    f"t of {names}, where q is at most {fdr:g}",
+                "t": (t, "t", f"t of {names}"),
+                "logq": (
+                    -np.log10(q.clip(1e-300)) * np.sign(t),
+                    "signed -log10 q",
+                    f"Significance of {names}",
                 ),
+                "fdr": (np.where(q <= fdr, t, 0), "t", f"t of {names}, where q is at most {fdr:g}"),
             }
         self.maps = {}
-        for name, (values, quantity) in maps.items():
+        for name, (values, statistic, quantity) in maps.items():
             row = np.zeros((1, len(inside)), np.float32)
             row[0, inside] = values
             self.maps[name] = Prediction(
-                row, provenance=provenance, inputs=a.inputs + b.inputs, quantity=quantity
+                row,
+                provenance=provenance,
+                inputs=a.inputs + b.inputs,
+                quantity=quantity,
+                analysis={"Statistic": statistic, **method},
             )
 
     def __repr__(self) -> str:
         sides = (f"{group.name} ({len(group.means)})" for group in (self._a, self._b))
         return f"<tribe.Contrast {' minus '.join(sides)}: {', '.join(self.maps)}>"
+
+    @property
+    def _test(self) -> str:
+        return "paired t" if self._paired else "Welch's t"
+
+    def _save(self, paths: list[Path], saving: Saving) -> list[Path]:
+        for path, folder in product(paths, filter(None, (self._a.folder, self._b.folder))):
+            if path.suffix.lower() == ".npy" and Path(os.path.realpath(path)).is_relative_to(
+                os.path.realpath(folder)
+            ):
+                raise TribeError(
+                    f"{path} would be taken for a prediction of {folder}; write it elsewhere, or as .npz"
+                )
+        return super()._save(paths, saving)
 
     def _table(self, atlas: Atlas) -> Table:
         return self._compare(atlas.means(self._a.means), atlas.means(self._b.means))
@@ -111,7 +142,7 @@ class Contrast(Finding):
         if "fdr" in self.maps:
             kept = self.maps["fdr"].data
             summary |= {
-                "test": "paired t" if self._paired else "Welch's t",
+                "test": self._test,
                 "fdr": self._fdr,
                 "tested": int(off_the_wall(kept.shape[1]).sum()),
                 "a_above_b": int((kept > 0).sum()),

@@ -78,6 +78,9 @@ class Finding(ABC):
     def _main(self) -> Prediction:
         return next(iter(self.maps.values()))
 
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
+        return self._main._repr_mimebundle_() | {"text/plain": repr(self)}
+
     def _atlas(self, saving: Saving) -> Atlas:
         n_columns = self._main.data.shape[1]
         return saving.chosen_regions(n_columns).within(off_the_wall(n_columns))
@@ -93,7 +96,8 @@ class Finding(ABC):
         if n_columns not in PARTS:  # there are no regions, which is an error only if a table was asked for
             table_paths = [path for path in table_paths if path in paths]
         everything = [*(path for own in by_map.values() for path in own), *table_paths]
-        formats.check_destinations(everything, main.inputs, main.provenance.stimulus)
+        inputs = main.inputs + saving.inputs
+        formats.check_destinations(paths, inputs, derived=everything, stimuli=main.provenance._files)
         formats.check_fit(everything, n_columns, saving)
         files: dict[Path, Writer] = {}
         for name, own in by_map.items():
@@ -113,7 +117,11 @@ def planned(paths: Sequence[Path], names: Iterable[str]) -> tuple[dict[str, list
         raise TribeError(f"{movies[0]}: a single map makes no movie; write .png or .html")
     table_paths = [path for path in paths if formats.format_of(path).kind == "table"]
     own, (first, *others) = [path for path in paths if path not in table_paths], names
-    by_map = {first: own} | {name: formats.tagged_all(own, name) for name in others}
+    numeric = [path for path in own if formats.format_of(path).kind != "picture"]
+    # Our colours are for values of either sign, and would show a large error as a strong result.
+    by_map = {first: own} | {
+        name: formats.tagged_all(numeric if name == "mse" else own, name) for name in others
+    }
     return by_map, table_paths or [formats.tagged(paths[0], "regions", ".tsv")]
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 import os
-import re
 import reprlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,19 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from tribe import formats
 from tribe.arrays import Array
 from tribe.brain.anatomy import off_the_wall
 from tribe.errors import TribeError, about, warn
 from tribe.formats import Export, Saving
 from tribe.formats.arrays import load_prediction
+from tribe.formats.names import is_ablation
 from tribe.prediction import Prediction, Provenance
 from tribe.staging import as_path
 
 Member = Prediction | str | os.PathLike[str]
 Window = tuple[float, float]  # seconds
-
-_ABLATION = re.compile(rf"_({'|'.join(formats.ABLATION_TAGS.values())})$|_desc-tribev2Ablate")
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,14 @@ class Group:
     keys: list[str] | None  # each one's name within its folder
     provenance: list[Provenance]
     files: list[Path]
+    folder: Path | None
     inputs: tuple[Path, ...]
 
     @classmethod
     def read(cls, given: Any, fallback: str, window: Window | None) -> Group:
         name, keys, members = _members(given, fallback)
         means: list[Array] = []
-        provenance, inputs = [], list[Path]()
+        provenance, inputs, short = [], list[Path](), 0
         for index, member in enumerate(members):
             prediction = as_prediction(member)
             with about(f"{name}[{index}]" if isinstance(member, Prediction) else as_path(member)):
@@ -53,10 +52,15 @@ class Group:
                     raise TribeError(f"it has {len(means[-1])} columns, and those before it {len(means[0])}")
             provenance.append(prediction.provenance)
             inputs += prediction.inputs
+            short += bool(window and len(prediction.data) * prediction.repetition_time < window[1] < math.inf)
         if not means:
             raise TribeError(f"{name} holds no predictions as .npz or .npy; predict with --format npz")
         files = [as_path(member) for member in members if not isinstance(member, Prediction)]
-        return cls(name, np.stack(means), keys, provenance, files, tuple(inputs))
+        if short:
+            warn(f"{short} of the {len(means)} in {name} end within the window, so fewer rows count")
+        return cls(
+            name, np.stack(means), keys, provenance, files, as_path(given) if keys else None, tuple(inputs)
+        )
 
     def matched_to(self, other: Group) -> Group:
         if self.keys and other.keys:
@@ -81,7 +85,7 @@ def as_prediction(given: Any) -> Prediction:
 
 def _members(given: Any, fallback: str) -> tuple[str, list[str] | None, list[Any]]:
     if isinstance(given, Prediction):
-        return (given.provenance.stimulus or fallback).split(", ")[0], None, [given]
+        return next(iter(given.provenance._files), fallback), None, [given]
     if not isinstance(given, str | os.PathLike):
         return fallback, None, list(given) if isinstance(given, Iterable) else [given]
     path = as_path(given)
@@ -102,7 +106,7 @@ def _arrays_below(folder: Path) -> Iterator[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
         for file in (Path(place, name) for name in names if is_new and not name.startswith(".")):
-            if file.suffix.lower() in (".npy", ".npz") and not _ABLATION.search(file.stem):
+            if file.suffix.lower() in (".npy", ".npz") and not is_ablation(file):
                 yield file
 
 

@@ -22,11 +22,12 @@ class Response(NamedTuple):
 
 
 def strongest(export: Export, count: int) -> list[Response]:
-    """By the mean over time, with the hemispheres pooled. A map has its extremes listed."""
-    prediction, atlas = export.prediction, rankable(export.regions).pooled()
+    """By the mean over time, with the hemispheres pooled. A difference has both ends listed."""
+    prediction, atlas = export.prediction, rankable(export.regions(or_cortex=True)).pooled()
     series = atlas.means(prediction.data).T
     means = series.mean(axis=1, dtype=np.float64)
-    order = extremes(means, count) if prediction._is_map else np.argsort(-means, kind="stable")[:count]
+    is_signed = prediction._is_map and (prediction.analysis or {}).get("Statistic") != "r"
+    order = extremes(means, count) if is_signed else np.argsort(-means, kind="stable")[:count]
     times = prediction.times[series.argmax(axis=1)]
     return [
         Response(atlas.regions[i], series[i], float(means[i]), float(series[i].max()), float(times[i]))

@@ -18,6 +18,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from nibabel.cifti2.cifti2 import Cifti2Image
 from nibabel.cifti2.cifti2_axes import BrainModelAxis, SeriesAxis
+from nibabel.filebasedimages import FileBasedImage
 from nibabel.gifti.gifti import GiftiImage
 from nibabel.spatialimages import SpatialImage
 from numpy.typing import NDArray
@@ -33,6 +34,7 @@ from tribe.brain.surface import HEMISPHERE_VERTICES, HEMISPHERES, N_VERTICES
 from tribe.brain.volume import Grid
 from tribe.errors import TribeError, about, warn
 from tribe.formats.arrays import read_rows
+from tribe.prediction import Prediction
 from tribe.staging import as_path
 
 BALL_MM = 3.0  # the radius with which training sampled volumes
@@ -51,6 +53,8 @@ class Recording:
 def read_recording(given: Any, n_columns: int, subcortex: Subcortex | None) -> Recording:
     """From a path or a GIFTI pair's two, a nibabel volume, or an array."""
     listed = [given] if isinstance(given, str | os.PathLike) else given
+    if isinstance(given, FileBasedImage | Prediction) and not isinstance(given, SpatialImage):
+        raise TribeError(f"a {type(given).__name__} is not taken as a recording; give its file, or its array")
     if isinstance(given, SpatialImage):
         return _from_volume(given, Anatomy.of(n_columns, subcortex))
     if not (
@@ -96,7 +100,7 @@ def _oriented(given: Any, n_columns: int) -> Array:
 
 
 def _from_gifti(paths: list[Path]) -> Recording:
-    halves, tr = [], None
+    halves, tr, start = [], None, 0.0
     for path, other in zip(paths, ("CortexRight", "CortexLeft"), strict=True):
         with images.opened(path, "a GIFTI file") as image:
             if (
@@ -115,11 +119,13 @@ def _from_gifti(paths: list[Path]) -> Recording:
             with suppress(KeyError, ValueError):
                 step = float(image.darrays[0].meta.get("TimeStep") or image.meta["TimeStep"])
                 tr = step / 1000 if step >= 50 else step  # FreeSurfer writes ms, and Workbench seconds
+            with suppress(KeyError, ValueError, TypeError):  # GIFTI has no place for it, but ours say
+                start = float(json.loads(image.meta["tribe"])["StartTime"])
     if len(halves[0]) != len(halves[1]):
         raise TribeError(
             f"{paths[0]} has {len(halves[0])} volumes and {paths[1]} {len(halves[1])}; give one run"
         )
-    return Recording(np.hstack(halves), tr)
+    return Recording(np.hstack(halves), tr, start)
 
 
 def _from_cifti(image: Any) -> Recording:
@@ -147,7 +153,10 @@ def _from_volume(image: Any, anatomy: Anatomy) -> Recording:
         row[:] = weights @ np.where(masked, 0, near)
     unit = _SECONDS.get(image.header.get_xyzt_units()[1], 1.0)
     tr = round(unit * float(image.header.get_zooms()[3]), 6)
-    return Recording(values, tr, round(unit * float(image.header["toffset"]), 6))
+    is_placeholder = (
+        tr == 1 and image.header.get_xyzt_units()[1] == "unknown"
+    )  # what nibabel leaves by default
+    return Recording(values, None if is_placeholder else tr, round(unit * float(image.header["toffset"]), 6))
 
 
 def _balls(centres: NDArray[np.float64], grid: Grid) -> tuple[NDArray[np.intp], Any]:

@@ -49,7 +49,7 @@ def score(
     lag: the default is the prediction's `hemodynamic_offset`, 5 s.
     """
     for name, value in {"tr": tr, "onset": onset, "lag": lag}.items():
-        if value is not None and not (isinstance(value, Real) and math.isfinite(value)):
+        if (value is not None or name == "onset") and not (isinstance(value, Real) and math.isfinite(value)):
             raise TribeError(f"{name} is {value!r}; it must be a number of seconds")
     predicted, saving = as_prediction(prediction), Saving.of(subcortical_mask=subcortical_mask)
     with about(predicted.inputs[0] if predicted is not prediction else None):
@@ -63,7 +63,10 @@ def score(
         if not 0 < tr <= _LONGEST_TR:
             raise TribeError(f"a TR of {tr:g} s is not believable; give it in seconds with --tr")
         return Score(
-            predicted, replace(measured, tr=tr), onset, predicted.hemodynamic_offset if lag is None else lag
+            predicted,
+            replace(measured, tr=float(tr)),
+            float(onset),
+            predicted.hemodynamic_offset if lag is None else float(lag),
         )
 
 
@@ -98,8 +101,14 @@ class Score(Finding):
         base = replace(
             prediction, inputs=prediction.inputs + recording.paths, stimulus=None, words=None, ablations={}
         )
+        method = {"TR": recording.tr, "Onset": onset, "Lag": lag, "Rows": self._rows, "ZeroIsMissing": True}
         self.maps = {
-            key: replace(base, data=np.where(self.scored, values, 0)[None], quantity=f"{quantity} {name}")
+            key: replace(
+                base,
+                data=np.where(self.scored, values, 0)[None],
+                quantity=f"{quantity} {name}",
+                analysis={"Statistic": key, **method},
+            )
             for key, values, quantity in zip(MAPS, (r, mse), ("Pearson r with", "MSE against"), strict=True)
         }
 

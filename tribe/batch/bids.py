@@ -17,7 +17,7 @@ from tribe.staging import Writer, write_together
 _DESCRIPTION = "dataset_description.json"
 _SURFACE = "space-fsaverage_den-10k"
 _UNLISTED = (".npy", ".npz", ".csv", ".png", ".mp4", ".html", ".dscalar.nii", ".surf.gii")
-_IGNORED = "".join(f"{pattern}\n" for pattern in ("manifest*.tsv", *(f"*{suffix}" for suffix in _UNLISTED)))
+_IGNORED = ("manifest*.tsv", *(f"*{suffix}" for suffix in _UNLISTED))
 
 
 def name_for(subject: str, task: str, kind: str, saving: Saving) -> str:
@@ -61,13 +61,20 @@ def check_folder(folder: Path) -> None:
 
 
 def describe(folder: Path) -> None:
-    """Files that are there stay, since people add authors and a licence to them."""
+    """What is there stays, since people add authors and a licence."""
     description = {
         "Name": "BOLD responses predicted by TRIBE v2",
         "BIDSVersion": "1.10.0",
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "tribe", "Version": __version__, "Description": "Predicted, not measured."}],
     }
-    for name, text in ((_DESCRIPTION, json.dumps(description, indent=2) + "\n"), (".bidsignore", _IGNORED)):
-        if not (folder / name).exists():
-            write_together({folder / name: lambda part: part.write_text(text, encoding="utf-8")})  # noqa: B023
+    if not (folder / _DESCRIPTION).exists():
+        _write(folder / _DESCRIPTION, (json.dumps(description, indent=2) + "\n").encode())
+    ignored = folder / ".bidsignore"
+    lines = ignored.read_bytes().splitlines() if ignored.exists() else []
+    if missing := [pattern.encode() for pattern in _IGNORED if pattern.encode() not in lines]:
+        _write(ignored, b"\n".join([*lines, *missing, b""]))
+
+
+def _write(path: Path, content: bytes) -> None:
+    write_together({path: lambda part: part.write_bytes(content)})

@@ -22,7 +22,7 @@ from tribe.batch.worker import Job, Result, Watcher, Worker
 from tribe.errors import TribeError, warn
 from tribe.formats import nifti
 from tribe.formats.ownership import is_ours
-from tribe.staging import remove_leftovers, write_together
+from tribe.staging import remove_leftovers
 from tribe.stimuli.cache import Cache
 from tribe.stimuli.kinds import IMAGE
 from tribe_weights.loading import is_on_hub
@@ -207,10 +207,10 @@ class Run:
         if not done or not self._has_volumes or self.request.bids:
             return
         n_columns = done.summary["vertices"]
-        masks = [folder / nifti.mask_name(n_columns) for folder in self.folders]
-        write = partial(nifti.write_mask, n_columns, self.request.saving)
+        name = nifti.mask_name(n_columns)
+        folders = [folder for folder in self.folders if not (only_missing and (folder / name).exists())]
         try:
-            write_together({mask: write for mask in masks if not (only_missing and mask.exists())})
+            formats.write_masks(folders, n_columns, self.request.saving)
         except TribeError as error:
             warn(f"{error}. The mask is out of date")
 
@@ -282,7 +282,8 @@ def _check_files(rows: list[Row], request: Request) -> None:
             return (stat.st_dev, stat.st_ino) if stat.st_ino else None
         return None
 
-    inputs = {identity(path) for row in rows for path in row.found.files} - {None}
+    read = [*request.saving.inputs, *(path for row in rows for path in row.found.files)]
+    inputs = set(map(identity, read)) - {None}
     owners: dict[str, Row] = {}
     files = ((own, file) for own in rows for output in own.files for file in request.files_of(output.path))
     for row, path in files:

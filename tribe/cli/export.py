@@ -58,11 +58,28 @@ def export(
     """Convert a saved prediction to other formats, tables and pictures."""
     from tribe import load_prediction
     from tribe.cli.outputs import Outputs
+    from tribe.formats import format_of
 
     outputs = Outputs.of_predictions(output, formats)
-    saving = outputs.saving(like, resolution, dtype, clock, atlas, regions, subcortical_mask, vmax, moment)
+    saving = outputs.saving(
+        like=like,
+        resolution=resolution,
+        dtype=dtype,
+        clock=clock,
+        atlas=atlas,
+        regions=regions,
+        subcortical_mask=subcortical_mask,
+        vmax=vmax,
+        moment=moment,
+    )
     if words and not stimulus:
         raise TribeError("--words goes with --stimulus; name the video or sound too")
+    if stimulus and not {format_of(path).suffix for path in outputs.paths_for("a")} & {
+        ".mp4",
+        ".html",
+        ".npz",
+    }:
+        raise TribeError("--stimulus is for .mp4 and .html, and no output is such a file; leave it out")
     destinations, loaded = outputs.for_one(prediction, saving), load_prediction(prediction)
     if merge:
         other = load_prediction(merge)

@@ -1,5 +1,6 @@
 """`tribe contrast` and `tribe score`."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -33,7 +34,10 @@ def contrast(
         ),
     ] = None,
     paired: Annotated[bool, Option("--paired", help="The folders' files go in pairs, by name.")] = False,
-    fdr: Annotated[float, Option(metavar="RATE", help="The false discovery rate, for folders.")] = 0.05,
+    fdr: Annotated[
+        float | None,
+        Option(metavar="RATE", help="The false discovery rate, for folders.", show_default="0.05"),
+    ] = None,
     like: flags.Like = None,
     resolution: flags.Resolution = None,
     dtype: flags.Dtype = None,
@@ -49,10 +53,21 @@ def contrast(
     from tribe.cli.outputs import Outputs
 
     outputs = Outputs.of_predictions(output, formats)
-    saving = outputs.saving(like, resolution, dtype, None, atlas, regions, subcortical_mask, vmax, None)
+    saving = outputs.saving(
+        like=like,
+        resolution=resolution,
+        dtype=dtype,
+        atlas=atlas,
+        regions=regions,
+        subcortical_mask=subcortical_mask,
+        vmax=vmax,
+    )
     paths = _checked(
         outputs.paths_for("contrast"), contrasts.GROUP_MAPS if contrasts.is_group(a) else ["effect"]
     )
+    if fdr is not None and os.path.isfile(a):  # noqa: PTH113 (never raises)
+        raise TribeError("--fdr is for two folders, and these are single predictions; leave it out")
+    fdr = contrasts.FDR if fdr is None else fdr
     with console.progress("Comparing"):
         found = contrasts.contrast(a, b, window=_parse_window(window), paired=paired, fdr=fdr)
     summary = found._summary()
@@ -100,7 +115,15 @@ def score(
     from tribe.cli.outputs import Outputs
 
     outputs = Outputs.of_predictions(output or [], formats)
-    saving = outputs.saving(like, resolution, dtype, None, atlas, regions, subcortical_mask, vmax, None)
+    saving = outputs.saving(
+        like=like,
+        resolution=resolution,
+        dtype=dtype,
+        atlas=atlas,
+        regions=regions,
+        subcortical_mask=subcortical_mask,
+        vmax=vmax,
+    )
     paths = _checked(outputs.paths_for("score"), scores.MAPS, [prediction, *recording])
     with console.progress("Scoring"):
         found = scores.score(
@@ -130,9 +153,8 @@ def _checked(paths: list[Path], maps: Sequence[str], inputs: Sequence[Path] = ()
 
     if paths:
         by_map, tables = planned(paths, maps)
-        check_destinations(
-            [*(path for own in by_map.values() for path in own), *tables], list(map(as_path, inputs))
-        )
+        derived = [*(path for own in by_map.values() for path in own), *tables]
+        check_destinations(paths, list(map(as_path, inputs)), derived=derived)
     return paths
 
 
@@ -152,14 +174,17 @@ def _report(found: "Finding", paths: list[Path], saving: "Saving", columns: list
             for row in zip(*table.values(), strict=True)
             if row[0] in eligible
         ]
-        rows = [rows[index] for index in extremes(np.array([row[columns[0]] for row in rows]), _LISTED)]
+        keys = np.array([row[columns[0]] for row in rows])
+        rows = [
+            rows[i] for i in (np.argsort(-keys)[:_LISTED] if columns[0] == "r" else extremes(keys, _LISTED))
+        ]
         cells = [
             [row["region"], *(f"{row[c]:.2g}" if c == "q" else f"{row[c]:.3f}" for c in columns)]
             for row in rows
         ]
         console.say_table([f"region ({saving.cortical_atlas.name})", *columns], cells)
     if written:
-        say_written(written)
+        say_written(written, n_columns)
     warn_if_meaningless(found._main)
     if as_json:
         console.print_json({**found._summary(), "strongest": rows, "outputs": list(map(str, written))})

@@ -6,7 +6,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from tribe.errors import TribeError
 from tribe.formats import Export, Saving, nifti
 from tribe.options import check_choice
 from tribe.prediction import Prediction
-from tribe.staging import as_path, check_writable, write_together
+from tribe.staging import as_path, check_writable
 
 LARGE_BYTES = 2e9  # in memory, from which a viewer may struggle
 _LISTED = 8  # regions
@@ -56,33 +55,12 @@ class Outputs:
     def of_predictions(cls, outputs: list[str], suffixes: list[str] | None) -> Outputs:
         return cls.parse(outputs, suffixes, [kind.suffix[1:] for kind in formats.FORMATS], formats.format_of)
 
-    def saving(
-        self,
-        like: Path | None,
-        resolution: float | None,
-        dtype: str | None,
-        clock: str | None,
-        atlas: list[str] | None,
-        regions: list[str] | None,
-        subcortical_mask: Path | None,
-        vmax: float | None,
-        moment: str | None,
-    ) -> Saving:
-        """An option that would change none of the files is an error."""
-        saving = Saving.of(
-            like=like,
-            resolution=resolution,
-            dtype=dtype,
-            clock=clock,
-            atlas=atlas or None,
-            regions=regions or None,
-            subcortical_mask=subcortical_mask,
-            vmax=vmax,
-            moment=moment,
-        )
+    def saving(self, **choices: Any) -> Saving:
+        """From the arguments of `Saving.of`. One that would change none of the files is an error."""
+        saving = Saving.of(**{name: None if value == [] else value for name, value in choices.items()})
         used = {choice for path in self.paths_for("a") for choice in formats.format_of(path).choices}
         for choice in saving.changed(("grid", "dtype", "clock", "vmax", "moment")).keys() - used:
-            flag = ("like" if like else "resolution") if choice == "grid" else choice
+            flag = ("like" if choices["like"] else "resolution") if choice == "grid" else choice
             suffixes = ", ".join(known.suffix for known in formats.FORMATS if choice in known.choices)
             raise TribeError(f"--{flag} is for {suffixes}, and no output is such a file; leave it out")
         return saving
@@ -122,7 +100,7 @@ class Destinations:
         return [folder / nifti.mask_name(n_columns) for folder in self.masked for n_columns in PARTS]
 
     def check(self, inputs: Sequence[Path]) -> None:
-        formats.check_destinations(self.planned, inputs)
+        formats.check_destinations(self.files, [*inputs, *self.saving.inputs], derived=self.planned)
         for mask in self.possible_masks:
             check_writable(mask, inputs)
 
@@ -137,15 +115,14 @@ class Destinations:
         if (
             self.saving.regions
         ):  # so that a name which these columns lack is an error before any file is there
-            self.saving.chosen_regions(n_columns)
+            self.saving.chosen_regions(n_columns, or_cortex=True)
         with console.progress(f"Writing {paths[0].name}") as progress:
             written = formats.save(prediction, paths, self.saving, progress)
-        write_mask = partial(nifti.write_mask, n_columns, self.saving)
-        write_together({folder / nifti.mask_name(n_columns): write_mask for folder in self.masked})
+        formats.write_masks(self.masked, n_columns, self.saving)
 
         regions = self._list_strongest(prediction)
         rows = f" ({n_rows} row{'s' * (n_rows != 1)}, TR {prediction.repetition_time:g} s)"
-        say_written(written, "" if prediction._is_map else rows)
+        say_written(written, n_columns, "" if prediction._is_map else rows)
         warn_if_meaningless(prediction)
         return {"outputs": list(map(str, written)), **prediction._summary(), "strongest": regions}
 
@@ -164,10 +141,12 @@ def stem_for(stimulus: Path) -> str:
     return stimulus.absolute().name if os.path.isdir(stimulus) else stimulus.stem  # noqa: PTH112 (never raises)
 
 
-def say_written(files: Sequence[Path], detail: str = "") -> None:
+def say_written(files: Sequence[Path], n_columns: int, detail: str = "") -> None:
     console.say(f"Wrote {', '.join(map(str, files))}{detail}")
     names = [file.name.lower() for file in files]
-    if any(name.endswith((".dtseries.nii", ".dscalar.nii")) for name in names):
+    if PARTS.get(n_columns) != "subcortex" and any(
+        name.endswith((".dtseries.nii", ".dscalar.nii")) for name in names
+    ):
         offer = (
             "" if any(name.endswith(".surf.gii") for name in names) else "; -o x.surf.gii writes its surfaces"
         )

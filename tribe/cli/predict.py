@@ -111,7 +111,17 @@ def predict(
         raise TribeError("there is no input; try `tribe predict clip.mp4 -o brain.nii.gz`")
     paths = [as_path(path) for path in inputs] if inputs else list(separate.values())[:1]
     outputs = Outputs.of_predictions(output, formats)
-    saving = outputs.saving(like, resolution, dtype, clock, atlas, regions, subcortical_mask, vmax, moment)
+    saving = outputs.saving(
+        like=like,
+        resolution=resolution,
+        dtype=dtype,
+        clock=clock,
+        atlas=atlas,
+        regions=regions,
+        subcortical_mask=subcortical_mask,
+        vmax=vmax,
+        moment=moment,
+    )
     request = Request("predict", loading, reading, subject, bids, ablate, saving)
     if options.call_for_a_run(request, paths, outputs):
         found = Found.of_arrays(paths[0].with_suffix(""), separate) if separate else None

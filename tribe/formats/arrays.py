@@ -45,6 +45,7 @@ def write_npz(export: Export, path: Path) -> None:
         hemodynamic_offset=prediction.hemodynamic_offset,
         provenance=asdict(prediction.provenance),
         quantity=prediction.quantity,
+        analysis=prediction.analysis and dict(prediction.analysis),
         words=prediction.words,
     )
     arrays.write_npz(path, {KEY: prediction.data, "times": prediction.times}, record)
@@ -84,7 +85,7 @@ def _read_npz(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Any]]:
         raise TribeError("these are features, not a prediction; run `tribe predict` on them")
     if KEY not in names and len(names) != 1:
         raise TribeError(
-            f"no key is named {KEY} (found {reprlib.repr(archive.names)}); rename the prediction's"
+            f"no key is named {KEY} (found {reprlib.repr(archive.names)}); give the array that name"
         )
     data = archive.read(names.get(KEY, archive.names[0]), _check_shape)
     if record := arrays.decode_record(archive.record(), FORMAT, FORMAT_VERSION):
@@ -117,6 +118,7 @@ def _recorded(record: dict[str, Any]) -> dict[str, Any]:
             "hemodynamic_offset": float(record["hemodynamic_offset"]),
             "provenance": Provenance(**stored),
             "quantity": record.get("quantity") and str(record["quantity"]),
+            "analysis": record.get("analysis") and dict(record["analysis"]),
             "words": record.get("words"),
         }
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -51,9 +51,11 @@ class Export:
         """(rows, 20484), all finite."""
         return (self.prediction.data if self.is_finite else self._without_wall())[:, :N_VERTICES]
 
-    @functools.cached_property
-    def regions(self) -> Atlas:
-        atlas = self.saving.chosen_regions(self.n_columns)
+    def regions(self, *, or_cortex: bool = False) -> Atlas:
+        """Without the columns that hold no value. See `Saving.chosen_regions`."""
+        atlas = self.saving.chosen_regions(self.n_columns, or_cortex=or_cortex)
+        if (self.prediction.analysis or {}).get("ZeroIsMissing"):
+            return atlas.within(self.prediction.data[0] != 0)
         return atlas if self.is_finite else atlas.within(off_the_wall(self.n_columns))
 
     def check_finite(self) -> None:

@@ -88,7 +88,7 @@ def write_mask(n_columns: int, saving: Saving, path: Path) -> None:
 @functools.lru_cache(maxsize=1)
 def _mask_bytes(projection: Projection, part: str) -> bytes:
     grid = projection.grid
-    header = _spatial_header(Nifti1Header(), grid, (), f"{part.title()} that tribe's predictions fill")
+    header = _spatial_header(Nifti1Header(), grid, (), f"{part.title()} {sidecar.MASK_MARK}")
     header.set_data_dtype(np.uint8)
     return gzip.compress(Nifti1Image(projection.mask(), grid.affine, header).to_bytes(), 6, mtime=0)
 

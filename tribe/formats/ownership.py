@@ -14,7 +14,7 @@ from tribe.arrays import RECORD_KEY, Npz, read_header, reading, starts_with
 from tribe.brain.anatomy import PARTS
 from tribe.errors import TribeError
 from tribe.formats.arrays import is_prediction
-from tribe.formats.sidecar import MARK, VERSION_KEY
+from tribe.formats.sidecar import MARK, MASK_MARK, VERSION_KEY
 
 _LIKE_STIMULI = (".png", ".mp4", ".tsv", ".csv")
 _TABLE_HEADER = re.compile(r'"?time"?([\t,;]"?[LR]_[^\t,;]+)+[\t,;]*$|"?region"?[\t,;]"?vertices"?[\t,;]')
@@ -38,9 +38,8 @@ def is_ours(path: Path) -> bool:
             text = start.decode(json.detect_encoding(start), "replace")
             return bool(_TABLE_HEADER.match(re.split(r"[\r\n]", text, maxsplit=1)[0]))
         if name.endswith((".png", ".mp4", ".html", ".gii", ".nii", ".nii.gz")):
-            return MARK.encode() in (gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file).read(
-                _START
-            )
+            start = (gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file).read(_START)
+            return MARK.encode() in start or MASK_MARK.encode() in start
     return False
 
 
@@ -53,22 +52,19 @@ def holds_a_prediction(path: Path) -> bool:
     return False
 
 
-def check_replaceable(path: Path, inputs: Sequence[Path], stimulus: str | None) -> None:
-    """An output's name can be that of the clip or transcript behind an input, though neither is read."""
+def check_replaceable(path: Path, inputs: Sequence[Path], stimuli: Sequence[str], *, was_named: bool) -> None:
+    """A file of another's is replaced only if the user named it, and it is not the clip or transcript behind
+    an input."""
     suffix = path.suffix.lower()
-    if suffix not in (".json", *_LIKE_STIMULI) or not os.path.isfile(path) or is_ours(path):  # noqa: PTH113
+    if (was_named and suffix not in _LIKE_STIMULI) or not os.path.isfile(path) or is_ours(path):  # noqa: PTH113
         return
-    if suffix == ".json":
-        raise TribeError(
-            f"{path} is not a sidecar of ours, and would be replaced by one; name the output differently"
-        )
+    remedy = "name the output differently"
+    if not was_named:
+        kind = "a sidecar" if suffix == ".json" else "a file"
+        raise TribeError(f"{path} is not {kind} of ours, and would be replaced by one; {remedy}")
     real = Path(os.path.realpath(path))
-    namesakes = (source.with_name(source.stem + path.suffix) for source in inputs)
-    stems = {Path(name).stem for name in (stimulus or "").split(", ")}
-    if path.stat().st_size and (
-        real.stem in stems or any(os.path.exists(other) and other.samefile(real) for other in namesakes)  # noqa: PTH110
-    ):
+    namesakes = filter(os.path.exists, (source.with_name(source.stem + path.suffix) for source in inputs))
+    is_related = real.stem in {Path(name).stem for name in stimuli} or any(map(real.samefile, namesakes))
+    if is_related and path.stat().st_size:
         kind = "transcript" if suffix in (".tsv", ".csv") else "stimulus"
-        raise TribeError(
-            f"{path} is not ours and, by its name, is an input's {kind}; name the output differently"
-        )
+        raise TribeError(f"{path} is not ours and, by its name, is an input's {kind}; {remedy}")

@@ -8,14 +8,15 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tribe.brain import images
 from tribe.brain.anatomy import PARTS, Anatomy
-from tribe.brain.atlas import Atlas, shipped
-from tribe.brain.subcortex import REGIONS, Subcortex, installed_mask, read_subcortex
+from tribe.brain.atlas import BACKGROUND, Atlas, shipped
+from tribe.brain.subcortex import N_VOXELS, REGIONS, Subcortex, installed_mask, read_subcortex
 from tribe.brain.surface import fsaverage5
 from tribe.brain.volume import MNI152_2MM, Grid, mni152
 from tribe.errors import TribeError, about, warn
@@ -40,6 +41,7 @@ class Saving:
     subcortex: Subcortex | None = None
     vmax: float | None = None
     moment: float | str = "peak"
+    inputs: tuple[Path, ...] = ()  # images that were read for these, which no output may replace
 
     @classmethod
     def of(
@@ -59,6 +61,7 @@ class Saving:
         check_choice("clock", clock := clock or CLOCKS[0], CLOCKS)
         if vmax is not None and not (isinstance(vmax, Real) and 0 < vmax < math.inf):
             raise TribeError(f"vmax is {vmax!r}; it must be a number above zero")
+        read = (like.get_filename() if hasattr(like, "get_filename") else like, subcortical_mask)
         saving = cls(
             _grid(like, resolution),
             dtype,
@@ -68,6 +71,7 @@ class Saving:
             None if subcortical_mask is None else read_subcortex(as_path(subcortical_mask)),
             None if vmax is None else float(vmax),
             _moment(moment),
+            tuple(as_path(name).absolute() for name in read if isinstance(name, str | os.PathLike)),
         )
         if saving.regions:  # a mistyped name shows now, whichever columns are to come
             deep = Atlas("", tuple(REGIONS.values()), np.arange(len(REGIONS)))
@@ -89,8 +93,12 @@ class Saving:
     def without_selection(self) -> Saving:
         return replace(self, regions=())
 
-    def chosen_regions(self, n_columns: int) -> Atlas:
-        atlas = self.anatomy(n_columns).atlas(self.cortical_atlas)
+    def chosen_regions(self, n_columns: int, *, or_cortex: bool = False) -> Atlas:
+        """`or_cortex` does without a merged prediction's subcortical regions, if their places are unknown."""
+        if or_cortex and PARTS.get(n_columns) == "brain" and not self.knows(n_columns):
+            atlas = self.cortical_atlas.followed_by(Atlas("", (), np.full(N_VOXELS, BACKGROUND)))
+        else:
+            atlas = self.anatomy(n_columns).atlas(self.cortical_atlas)
         return atlas.select(self.regions) if self.regions else atlas
 
     def changed(self, names: Iterable[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from tribe.prediction import Prediction
 
 VERSION_KEY, FORMAT_VERSION = "TribeSidecarVersion", 1
 MARK = "TRIBE v2 prediction"  # near the start of every file that has room for it
+MASK_MARK = "that tribe's predictions fill"
 
 
 def write(export: Export, path: Path, *, of_volume: bool = True) -> None:
@@ -37,7 +38,7 @@ def describe(export: Export) -> dict[str, Any]:
         description = f"{prediction.quantity}. Derived from a {description}"
     if made.caveat:
         description = f"{made.caveat}: these numbers say nothing about a brain. {description}"
-    first_file = re.sub(r"(\.\w+), .*", r"\1", made.stimulus or "")
+    first_file = next(iter(made._files), "")
     label = re.search(r"_task-([A-Za-z0-9]+)_", export.name)  # in BIDS, the two must agree
     task = label[1] if label else re.sub(r"[\W_]", "", Path(first_file).stem, flags=re.ASCII)
     timing = {
@@ -49,7 +50,7 @@ def describe(export: Export) -> dict[str, Any]:
     return {
         "Description": description,
         **({"Quantity": prediction.quantity} if prediction.quantity else {}),
-        **({} if prediction._is_map else timing),
+        **({"Analysis": prediction.analysis} if prediction.analysis else timing),
         "TaskName": task or "unknown",
         "Units": "arbitrary",
         "Untrained": made.untrained,

@@ -11,7 +11,7 @@ from tribe.formats.export import Export
 
 
 def write_series(export: Export, path: Path) -> None:
-    prediction, atlas = export.prediction, export.regions
+    prediction, atlas = export.prediction, export.regions()
     times = (prediction.times + export.start).round(6).tolist()
     rows = ([time, *means] for time, means in zip(times, atlas.means(prediction.data), strict=True))
     write(path, export.name, ["time", *atlas.regions], rows)

@@ -12,7 +12,7 @@ _LINE_LETTERS = 44
 
 
 def title(prediction: Prediction) -> str:
-    name = (prediction.provenance.stimulus or "").split(", ")[0]
+    name = next(iter(prediction.provenance._files), "")
     name = name or (prediction.inputs[0].name if prediction.inputs else "")
     if prediction._is_map:
         return str(prediction.quantity)
@@ -32,7 +32,7 @@ def alert(prediction: Prediction) -> str:
 
 
 def unit(prediction: Prediction) -> str:
-    return "" if prediction._is_map else "z-scored BOLD"
+    return str((prediction.analysis or {}).get("Statistic", "z-scored BOLD"))
 
 
 def lines(words: Sequence[Word]) -> list[list[Word]]:

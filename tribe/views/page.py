@@ -89,7 +89,7 @@ def _content(export: Export) -> dict[str, Any]:
 def _regions(export: Export, stride: int) -> dict[str, Any]:
     """A click can reach every region. The list has the strongest of those that were chosen."""
     everything = Export(export.prediction, export.saving.without_selection())
-    atlas = rankable(everything.regions)
+    atlas = rankable(everything.regions(or_cortex=True))
     pools = {name: index for index, name in enumerate(atlas.regions)}
     series = _thinned(atlas.means(export.prediction.data), stride)
     peak = float(np.abs(series).max(initial=0)) or 1.0
@@ -168,6 +168,7 @@ def _facts(export: Export, stride: int) -> dict[str, str]:
         **{name.capitalize(): source for name, source in (made.extractors or {}).items()},
         "Computed by": ", ".join(filter(None, (made.software, made.backend, made.precision))),
         "Time": None if prediction._is_map else timing,
+        "Analysis": ", ".join(f"{name} {value}" for name, value in (prediction.analysis or {}).items()),
         "Surface": "FreeSurfer's fsaverage5, inflated",
         "Atlas": export.saving.cortical_atlas.name,
     }
