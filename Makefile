@@ -21,11 +21,11 @@ lint: $(VENV)/installed-lint
 	$(BIN)/mypy
 
 benchmark: $(VENV)/installed-benchmark
+	$(BIN)/python benchmarks/targets.py
+	$(BIN)/python benchmarks/targets.py --device cpu
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/pictures.py
-	$(BIN)/python benchmarks/encoder.py
 	$(BIN)/python benchmarks/ops.py
-	$(BIN)/python benchmarks/extractors.py
 	$(BIN)/python benchmarks/speech.py
 	$(BIN)/python benchmarks/folders.py speed
 	$(BIN)/python benchmarks/folders.py scale

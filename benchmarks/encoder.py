@@ -1,31 +1,30 @@
-"""Time the brain encoder against its peers, with features and predictions on the GPU.
-
-    python benchmarks/encoder.py [--windows 1 8 64] [--max-autotune] [--profile]
-
-Contenders take turns over several rounds, because a card under load lowers its clocks.
-"""
+"""The brain encoder against its peers, with features and predictions on the device."""
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import warnings
 from collections.abc import Callable
 from functools import partial
 
 import torch
-import triton
 from torch import Tensor
 from triton.testing import do_bench
 
 import tribe_weights
+from figures import Figure, product_rate, seconds_for
 from peers import Peer, as_published, fastest_attention, stock_variants
 from rounds import ROUNDS, print_profile, take_turns
+from stand_ins import Bench
 from tribe.network.fused import FusedNetwork
 from tribe.network.graphs import Graphs
+from tribe.network.plain import PlainNetwork
+from tribe.network.runner import MAX_BATCH
 from tribe.network.runtime import Runtime
+from tribe_weights import Config
 
-FP16_LIMIT = 3e-3
+FP32_LIMIT, FP16_LIMIT = 2e-5, 3e-3
+GPU_TARGETS, CPU_TARGETS = {1: 1.3, 8: 1.2, 64: 1.2}, {1: 1.15, 8: 1.15}  # by windows
 Run = Callable[[], object]
 
 
@@ -44,9 +43,9 @@ def replayed(peer: Peer, features: Tensor) -> tuple[Run, Tensor]:
     return replay, out
 
 
-def checked_error(name: str, out: Tensor, expected: Tensor) -> float:
+def checked_error(name: str, out: Tensor, expected: Tensor, limit: float = FP16_LIMIT) -> float:
     error = float((out - expected).norm() / expected.norm())
-    if not error < FP16_LIMIT:
+    if not error < limit:
         raise SystemExit(f"{name} is wrong: relative error {error:.1e}")
     return error
 
@@ -56,28 +55,56 @@ def timings(runs: dict[str, Run]) -> dict[str, list[float]]:
     return take_turns(runs, lambda name: do_bench(runs[name], return_mode="median"))
 
 
-@torch.no_grad()
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--windows", type=int, nargs="+", default=[1, 8, 64], choices=[2**i for i in range(7)]
-    )
-    parser.add_argument("--max-autotune", action="store_true", help="add that mode; minutes per batch size")
-    parser.add_argument("--profile", action="store_true", help="list each side's kernels")
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs an NVIDIA GPU")
-    warnings.filterwarnings("ignore", category=FutureWarning, module="x_transformers")
+def operations(config: Config, windows: int) -> float:
+    """With a pooled and merged head."""
+    hidden, steps = config.hidden, config.window_steps
+    layer = 4 * hidden**2 + 2 * hidden * config.feed_forward + 2 * steps * hidden
+    per_step = config.depth * layer + config.input_channels * config.projected
+    return 2 * windows * (steps * per_step + config.window_rows * hidden * config.outputs)
 
+
+def label(windows: int) -> str:
+    return f"brain encoder, {windows} window{'s' * (windows > 1)}"
+
+
+def measure(bench: Bench) -> list[Figure]:
+    warnings.filterwarnings("ignore", category=FutureWarning, module="x_transformers")
+    return on_a_gpu(bench) if bench.device == "cuda" else on_a_cpu()
+
+
+def on_a_cpu() -> list[Figure]:
+    """Ours runs in the batches that its runner takes."""
+    checkpoint, device, found = tribe_weights.load("untrained"), torch.device("cpu"), []
+    config, published = checkpoint.config, as_published(checkpoint, device)
+    network = PlainNetwork(checkpoint, device, torch.float32)
+    network.use_subject(0)
+
+    def ours(features: Tensor) -> Tensor:
+        batches = features.split(MAX_BATCH["cpu"])
+        return torch.cat(
+            [network(x, torch.ones(len(x), len(config.features), dtype=torch.bool)) for x in batches]
+        )
+
+    for windows, target in CPU_TARGETS.items():
+        features = torch.randn(windows, config.input_channels, config.window_steps)
+        checked_error("ours", ours(features), published(features), FP32_LIMIT)
+        runs = {"ours": partial(ours, features), "as published": partial(published, features)}
+        times = take_turns(runs, lambda name: seconds_for(runs[name]))  # noqa: B023
+        seconds, theirs = map(statistics.median, times.values())
+        floor = operations(config, windows) / product_rate("cpu")
+        found.append(Figure.ratio(label(windows), seconds, "as published", theirs, target, floor))
+    return found
+
+
+def on_a_gpu(bench: Bench) -> list[Figure]:
+    modes = ["default", "max-autotune-no-cudagraphs"] if bench.max_autotune else ["default"]
     checkpoint, runtime = tribe_weights.load("untrained"), Runtime.choose("cuda", "triton", "fp16")
     config, device = checkpoint.config, runtime.device
     network = FusedNetwork(checkpoint, device, torch.float16, runtime.architecture)
     network.use_subject(0)
     graphs, published = Graphs(network, device), as_published(checkpoint, device)
-    modes = ["default", "max-autotune-no-cudagraphs"] if options.max_autotune else ["default"]
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}")
-
-    for windows in options.windows:
+    found = []
+    for windows, target in GPU_TARGETS.items():
         features = torch.randn(windows, config.input_channels, config.window_steps, device=device)
         present = torch.ones(windows, len(config.features), dtype=torch.bool, device=device)
         expected = published(features)
@@ -96,12 +123,13 @@ def main() -> None:
         print(f"\n{windows} windows: median ms (range over {ROUNDS} rounds), error against as published")
         for name, rounds in times.items():
             print(f"  {ms[name]:8.3f} ({min(rounds):.3f} to {max(rounds):.3f})  {errors[name]:.1e}  {name}")
-        ratios = ms[best] / ms["ours"], ms["as published"] / ms["ours"]
-        print("  ours is {:.3f} x best stock PyTorch and {:.1f} x as published".format(*ratios), flush=True)
-        if options.profile:
+        floor = operations(config, windows) / product_rate("cuda")
+        found.append(
+            Figure.ratio(
+                label(windows), ms["ours"] / 1e3, "best stock PyTorch", ms[best] / 1e3, target, floor
+            )
+        )
+        if bench.profile:
             print_profile("ours", runs["ours"])
             print_profile(best, runs[best])
-
-
-if __name__ == "__main__":
-    main()
+    return found

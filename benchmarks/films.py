@@ -9,14 +9,18 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 import stand_ins
+from tribe.arrays import Array
 from tribe.stimuli.transcripts.tables import as_table
 from tribe.words import Word
 
 FPS, WORDS_A_MINUTE = 30, 170
 
 
-def write_film(path: Path, seconds: int, height: int = 1080) -> Path:
-    """H.264 of a texture that pans, so that no two clips are alike, with stereo AAC and a transcript."""
+def write_film(path: Path, seconds: int, height: int = 1080, speech: Array | None = None) -> Path:
+    """H.264 of a texture that pans, so that no two clips are alike, with stereo AAC and a transcript.
+
+    The sound is noise, or `speech` at 48 kHz over and over.
+    """
     random, width = np.random.default_rng(0), height * 16 // 9
     noise = random.standard_normal((height * 3 // 2, width + 2 * seconds * FPS), np.float32)
     texture = (128 + 300 * gaussian_filter(noise, 2)).clip(16, 235).astype(np.uint8)
@@ -30,6 +34,8 @@ def write_film(path: Path, seconds: int, height: int = 1080) -> Path:
             planes = np.ascontiguousarray(texture[:, 2 * index : 2 * index + width])
             file.mux(film.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
             hiss = 0.1 * random.standard_normal((2, 48000 // FPS), np.float32)
+            if speech is not None:
+                hiss[:] = speech.take(index * hiss.shape[1] + np.arange(hiss.shape[1]), mode="wrap")
             sound = av.AudioFrame.from_ndarray(hiss, format="fltp", layout="stereo")
             sound.sample_rate = 48000
             file.mux(track.encode(sound))

@@ -48,7 +48,8 @@ def _attention(
     attn_mask: Tensor | None = None,
     scale: float | None = None,
 ) -> Tensor:
-    """As in flash attention, the weights are rounded before they meet the values."""
+    """Weights are rounded before they meet the values: to bf16 in the video encoder, which has no mask."""
+    narrow = torch.float16 if is_causal or attn_mask is not None else torch.bfloat16
     out, sharing = torch.empty_like(q), q.shape[1] // k.shape[1]
     for head in range(q.shape[1]):
         scores = (q[:, head].float() @ k[:, head // sharing].float().mT).mul_(scale or q.shape[-1] ** -0.5)
@@ -57,7 +58,8 @@ def _attention(
         if is_causal:
             scores += torch.full_like(scores, -torch.inf).triu(1)
         weights = scores.sub_(scores.amax(-1, keepdim=True)).exp_()
-        out[:, head] = weights.half().float() @ v[:, head // sharing].float() / weights.sum(-1, keepdim=True)
+        values = v[:, head // sharing].to(narrow).float()
+        out[:, head] = weights.to(narrow).float() @ values / weights.sum(-1, keepdim=True)
     return out
 
 

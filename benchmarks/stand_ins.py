@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import random
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,52 @@ LLAMA_3B = {
     "vocab_size": 128256,
 }
 W2V_BERT: dict[str, Any] = {}  # the class's defaults
+WHISPER_TURBO = {"d_model": 1280, "encoder_layers": 32, "decoder_layers": 4} | {
+    f"{part}_{name}": size
+    for part in ("encoder", "decoder")
+    for name, size in (("attention_heads", 20), ("ffn_dim", 5120))
+}
 
 _VOCABULARY = """the a of and to in it was she he they we said saw heard river window morning letter garden
 station teacher winter bridge quietly suddenly never always opened carried followed remembered old green"""
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What the benchmarks share. Each backbone is saved when it is first asked for."""
+
+    folder: Path
+    device: str
+    profile: bool
+    max_autotune: bool
+    whisper: str
+
+    @functools.cached_property
+    def text(self) -> Path:
+        return save_text_model(self.folder / "text", LLAMA_3B)
+
+    @functools.cached_property
+    def audio(self) -> Path:
+        return save_audio_model(self.folder / "audio", W2V_BERT)
+
+    @functools.cached_property
+    def video(self) -> Path:
+        return save_video_model(self.folder / "video", VIT_G)
+
+    @functools.cached_property
+    def speech(self) -> Path:
+        folder, config = (
+            self.folder / "speech",
+            transformers.AutoConfig.from_pretrained(self.whisper, **WHISPER_TURBO),
+        )
+        _seeded(config, transformers.AutoModelForSpeechSeq2Seq).save_pretrained(folder)
+        for part in (
+            transformers.AutoTokenizer,
+            transformers.AutoFeatureExtractor,
+            transformers.GenerationConfig,
+        ):
+            part.from_pretrained(self.whisper).save_pretrained(folder)
+        return folder
 
 
 def prose(n_words: int, seed: int = 0) -> list[str]:
@@ -53,10 +98,10 @@ def save_text_model(folder: Path, sizes: dict[str, Any], kind: str = "llama") ->
 
 
 @torch.no_grad()
-def _seeded(config: Any) -> Any:
+def _seeded(config: Any, kind: Any = None) -> Any:
     with torch.random.fork_rng(), torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         torch.manual_seed(0)
-        model = transformers.AutoModel.from_config(config)
+        model = (kind or transformers.AutoModel).from_config(config)
         for name, values in model.named_parameters():
             if values.ndim == 1:  # biases start at 0 and gains at 1, which would hide a mix-up
                 values += 0.1 * torch.randn_like(values)

@@ -33,8 +33,9 @@ class Source:
     sha256: str  # of their bytes, one file after the other
 
     @classmethod
-    def of(cls, paths: Sequence[Path]) -> Source:
-        digest = hashlib.sha256()
+    def of(cls, paths: Sequence[Path], digest: Any = None) -> Source:
+        """`digest` is a SHA-256 to go on with."""
+        digest = digest or hashlib.sha256()
         for path in paths:
             with path.open("rb") as file:
                 while chunk := file.read(2**20):

@@ -55,7 +55,8 @@ def load(
         The default is `$TRIBE_WEIGHTS`, else `facebook/tribev2`.
     device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
     backend: `auto`, `triton` or `torch`.
-    precision: `auto` (fp16 on a GPU, fp32 on a CPU), `fp32`, `fp16` or `bf16`.
+    precision: `auto` (fp16 on a GPU, fp32 on a CPU), `fp32`, `fp16`, `bf16`, or `fp8`, which is fp16
+        with a faster and rougher video encoder.
     text_model, audio_model, video_model: a hub id or folder, in place of the one in the checkpoint's config.
     speech_model: the Whisper model that finds the words where there is no transcript.
     cache_dir: where features are kept. The default is `$TRIBE_CACHE_DIR`, else the user's cache folder.

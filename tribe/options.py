@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tribe.errors import TribeError
 
 BACKENDS = ("auto", "triton", "torch")
-PRECISIONS = ("auto", "fp32", "fp16", "bf16")
+PRECISIONS = ("auto", "fp32", "fp16", "bf16", "fp8")
 ATLASES = ("hcp", "desikan", "yeo7", "yeo17", "schaefer100", "schaefer200", "schaefer400")
 DTYPES = ("float32", "int16")
 CLOCKS = ("stimulus", "scanner")

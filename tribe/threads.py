@@ -35,6 +35,24 @@ def sharing_cores(sharers: int) -> Iterator[None]:
         _sharers.reset(token)
 
 
+@contextmanager
+def ahead(items: Generator[Item, None, None], depth: int) -> Iterator[Iterator[Item]]:
+    """The same items, made on another thread from now on, at most `depth` ahead. None is no item."""
+    thread = ThreadPoolExecutor(1)
+
+    def taken() -> Iterator[Item]:
+        while (item := pending.popleft().result()) is not None:
+            pending.append(thread.submit(next, items, None))
+            yield item
+
+    try:
+        pending = deque(thread.submit(next, items, None) for _ in range(depth))
+        yield taken()
+    finally:
+        thread.shutdown(cancel_futures=True)
+        items.close()
+
+
 def mapped(
     function: Callable[[Item], Result],
     items: Iterable[Item],

@@ -92,7 +92,7 @@ def store_tile(
 
 
 @triton.jit
-def accumulate(a: tl.tensor, b: tl.tensor, total: tl.tensor) -> tl.tensor:
+def accumulate(a: tl.tensor, b: tl.tensor, total: tl.tensor | None) -> tl.tensor:
     """total + a·b. fp32 operands take three TF32 products, which keeps fp32's accuracy."""
     return tl.dot(a, b, total, input_precision="tf32x3")
 

@@ -1,18 +1,29 @@
 """Each encoder against transformers' own fp32 model: small everywhere, and at the real sizes on a GPU."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from torch.nn.attention import sdpa_kernel
 
 import oracles
 import stand_ins
+from tribe import TribeError
 from tribe.network.runtime import Runtime, isolated
 from tribe.stimuli.extractors.conformer import SoundEncoder
 from tribe.stimuli.extractors.contexts import contexts_of
 from tribe.stimuli.extractors.language import WordEncoder
+from tribe.stimuli.extractors.mel import mel_rows, standardised
 from tribe.stimuli.extractors.residents import ANY_LENGTH
+from tribe.stimuli.extractors.tokens import token_ids
+from tribe.stimuli.extractors.vit_blocks import Block
 from tribe.stimuli.extractors.vjepa import ClipEncoder
+from tribe_kernels.vit import fp8_reference
 from tribe_weights import backbones
 from tribe_weights.recipes import PUBLISHED_RECIPES
 
@@ -22,7 +33,8 @@ every_precision = pytest.mark.parametrize("precision", LIMITS)
 
 
 def encoded(encoder, role, folder, precision, *arguments, backend="torch"):
-    runtime = Runtime.choose(DEVICE, backend, precision)
+    runtime = Runtime.choose(DEVICE, backend, "fp16" if precision == "fp8" else precision)
+    runtime = replace(runtime, fp8=precision == "fp8")  # in PyTorch too, which only simulates it
     with isolated(runtime.device), sdpa_kernel(ANY_LENGTH):
         return encoder.load(backbones.find(folder, role), runtime)(*arguments).cpu().numpy()
 
@@ -66,6 +78,68 @@ def test_a_clip_on_the_kernels(small_backbones, device, precision):
     assert clip_error(small_backbones.video, 32, ((0, 1), (2,)), precision, "triton") < LIMITS[precision]
 
 
+def test_a_clip_with_the_rounding_of_fp8(small_backbones):
+    """Seeded weights show e4m3's whole rounding. `benchmarks/rounding.py` judges it on real ones."""
+    assert 1e-3 < clip_error(small_backbones.video, 32, ((0, 1), (2,)), "fp8", "torch") < 2**-4
+
+
+@torch.no_grad()
+def test_no_input_overflows_fp8(small_backbones):
+    layer = transformers.AutoModel.from_pretrained(small_backbones.video).encoder.layer[0]
+    wide = Block.of(layer, torch.device("cpu"), torch.float32)
+    block, spikes = wide.in_fp8(), 1e4 * torch.eye(48)
+    # Each of these rows lies along one channel, or along one output's weights.
+    rows = torch.cat([spikes, -spikes, wide.up[0] * wide.norm2[0], wide.qkv[0] * wide.norm1[0]])
+    first, second = (
+        fp8_reference.add_layer_norm(rows.clone(), 0 * rows.half(), *norm, 1e-12)
+        for norm in (block.norm1, block.norm2)
+    )
+    values, inner = (
+        fp8_reference.linear(first, *block.qkv)[:, 96:],
+        fp8_reference.linear_gelu(second, *block.up),
+    )
+    for operand in (first, second, values, inner):
+        assert 300 < operand.float().abs().max() < 448
+
+
+def test_fp8_is_refused_where_it_cannot_run():
+    with pytest.raises(TribeError, match="fp8 needs the triton backend on an NVIDIA GPU"):
+        Runtime.choose("cpu", "auto", "fp8")
+
+
+@pytest.mark.parametrize("loudness", [0, 1])
+@pytest.mark.parametrize("samples", [1, 720, 48000])
+def test_mel_frames_are_those_of_transformers(small_backbones, samples, loudness):
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(small_backbones.audio)
+    wave = loudness * np.random.default_rng(0).standard_normal(samples, dtype=np.float32)
+    expected = extractor(standardised(wave), sampling_rate=16000, return_tensors="np")["input_features"][0]
+    np.testing.assert_allclose(mel_rows(wave, extractor, torch.device(DEVICE)), expected, atol=1e-4)
+
+
+@pytest.fixture(
+    scope="module", params=["bytes", "whole text", pytest.param("real", marks=pytest.mark.downloads)]
+)
+def tokenizer(request, small_backbones):
+    if request.param != "whole text":
+        return transformers.AutoTokenizer.from_pretrained(
+            "HuggingFaceTB/SmolLM2-135M-Instruct" if request.param == "real" else small_backbones.text
+        )
+    pieces = Tokenizer(models.BPE(unk_token="#"))  # its tokens span spaces, and it begins every text with one
+    pieces.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+    pieces.train_from_iterator(
+        [" ".join(stand_ins.prose(2000))], trainers.BpeTrainer(vocab_size=400, special_tokens=["#"])
+    )
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=pieces)
+
+
+@given(seed=st.integers(0, 99), odd=st.text("a?.' é1\n日", max_size=12))
+def test_the_beginnings_of_a_text_get_the_ids_that_they_would_alone(tokenizer, seed, odd):
+    text = " ".join([*stand_ins.prose(15, seed), odd, *stand_ins.prose(15, seed + 1)])
+    strings = [text[:end] for end in range(seed % 5, len(text), 5)] + [text[7:]]
+    expected = tokenizer(strings, add_special_tokens=False)["input_ids"]
+    assert token_ids(tokenizer, strings) == dict(zip(strings, expected, strict=True))
+
+
 @every_precision
 @pytest.mark.parametrize("seconds", [0.73, 11.11])  # an odd count of frames; more than one block of queries
 def test_sound(small_backbones, seconds, precision):
@@ -107,6 +181,7 @@ def test_vit_g(tmp_path, record_property):
         ("fp16", "triton", 5e-3),
         ("fp16", "torch", 5e-3),
         ("fp32", "triton", 1e-4),
+        ("bf16", "triton", 5e-2),
     ]:
         record_property(
             f"{precision} {backend}", error := clip_error(folder, 256, groups, precision, backend)

@@ -10,8 +10,8 @@ from oracles import vector_errors
 from tribe.cli.demo import EXAMPLE
 from tribe.stimuli import opened
 from tribe.stimuli.chunks import chunks_of
-from tribe.stimuli.extractors.conformer import standardised
 from tribe.stimuli.extractors.contexts import contexts_of
+from tribe.stimuli.extractors.mel import standardised
 from tribe.stimuli.extractors.vjepa import IMAGE_MEAN, IMAGE_STD
 from tribe.stimuli.media import frames, sound
 

@@ -12,15 +12,22 @@ from ahead_of_time import compile_instead_of_launching
 import tribe_weights
 from tribe.network.fused import FusedNetwork
 from tribe_kernels.encoder.plans import PLANS, plan_for
-from tribe_kernels.vit import fused, mlp
+from tribe_kernels.vit import fp8, fused, mlp
 
 
 def video_block(architecture, rows=8192, width=1408):
     mlp.architecture = lambda device: architecture
     x, vector, table = torch.empty(rows, width).half(), torch.empty(width), torch.empty(rows, 64)
     fused.add_layer_norm(x.float(), x, vector, vector, 1e-6)
-    fused.rotate_queries_and_keys(x.new_empty(rows, 3, 22, 64), table, table)
+    qkv = x.new_empty(rows, 3, 22, 64)
+    (fused.attend if architecture == 90 else fused.rotate_queries_and_keys)(qkv, table, table)
     fused.linear_gelu(x, x.new_empty(6144, width), x.new_empty(6144))
+    if architecture >= 89:
+        fp8.is_hopper = lambda device: architecture == 90
+        narrow = fp8.add_layer_norm(x.float(), x, vector, vector, 1e-6)
+        fp8.linear_gelu(narrow, narrow.new_empty(6144, width), torch.empty(6144), 1.0, 1.0)
+        if architecture == 90:
+            fp8.attend(qkv, table, table)
 
 
 def main(architecture):

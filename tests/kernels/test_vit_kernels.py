@@ -2,9 +2,12 @@ import pytest
 import torch
 
 from kernel_checks import assert_close, every_dtype
-from tribe_kernels.vit import reference
+from tribe_kernels.tiles import architecture
+from tribe_kernels.vit import fp8_reference, reference
 
 fused = pytest.importorskip("tribe_kernels.vit.fused")
+attention = pytest.importorskip("tribe_kernels.vit.attention")
+fp8 = pytest.importorskip("tribe_kernels.vit.fp8")
 pytestmark = [
     pytest.mark.usefixtures("guarded_outputs"),
     pytest.mark.parametrize("served", ["kernels"], indirect=True),
@@ -41,6 +44,58 @@ def test_the_product_ends_in_bias_and_gelu(randn, rows, n_in, n_out, dtype):
     x, weight, bias = (randn(*shape, dtype=dtype) for shape in [(rows, n_in), (n_out, n_in), (n_out,)])
     expected = reference.linear_gelu(x.double(), weight.double(), bias.double())
     assert_close(fused.linear_gelu(x, weight, bias), expected, dtype)
+
+
+@pytest.mark.parametrize("spread", [1, 6, 30], ids=["flat", "peaked", "beyond the range of the weights"])
+def test_attention_is_right_however_far_the_scores_spread(randn, served, spread):
+    narrow, wide = (
+        (torch.float16, torch.bfloat16) if served.type == "cuda" else (torch.float32, torch.float32)
+    )
+    qkv = randn(256, 3, 2, 64, dtype=narrow)
+    qkv[:, 0] *= spread
+    qkv[200, 1] = 3 * qkv[5, 0] / spread  # a key that outscores all those near its query
+    q, k, _ = qkv.flatten(2).unbind(1)
+    qkv[:, 2] = values = qkv[:, 2].to(wide)
+    assert_close(
+        attention.attention(q, k, values.flatten(1)),
+        reference.attention(qkv.double()),
+        wide,
+        roundings=spread if narrow == torch.float32 else 1,
+    )
+
+
+@pytest.mark.gpu
+@every_dtype
+@pytest.mark.parametrize(
+    ("rows", "heads", "head_dim"), [(8192, 22, 64), (128, 1, 64), (200, 2, 64), (128, 2, 24)]
+)
+def test_attending_at_any_size(randn, rows, heads, head_dim, dtype):
+    qkv, angles = randn(rows, 3, heads, head_dim, dtype=dtype), randn(rows, head_dim, scale=3)
+    expected = reference.attend(qkv.double(), angles.cos().double(), angles.sin().double())
+    assert_close(
+        fused.attend(qkv, angles.cos(), angles.sin()),
+        expected,
+        torch.float32 if dtype == torch.float32 else torch.bfloat16,
+        roundings=2,
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("rows", "n_in", "n_out"), [(130, 48, 80), (8192, 1408, 6144)])
+def test_the_fp8_ops_round_as_their_references(randn, served, rows, n_in, n_out):
+    if architecture(served) < 89:
+        pytest.skip("needs fp8")
+    stream, update = randn(rows, n_in), randn(rows, n_in, dtype=torch.float16)
+    norm, weight = (randn(n_in), randn(n_in), 1e-6), randn(n_out, n_in).to(fp8_reference.FP8)
+    x, unit = fp8_reference.add_layer_norm(stream.clone(), update, *norm), stream.new_tensor(n_in**-0.25)
+    for name, arguments in {
+        "add_layer_norm": lambda: (stream.clone(), update, *norm),
+        "linear": lambda: (x, weight, torch.ones(n_out, device=served).half(), unit, unit),
+        "linear_gelu": lambda: (x, weight, torch.ones(n_out, device=served), n_in**-0.5, 7.0),
+    }.items():
+        got, expected = (getattr(ops, name)(*arguments()).float() for ops in (fp8, fp8_reference))
+        # A value next to a tie may round the other way, by up to an eighth.
+        assert (got - expected).norm() < 2**-6 * expected.norm(), name
 
 
 def test_tensors_that_the_kernels_would_misread_are_refused(randn):

@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        with console.warnings_as_lines(), _termination_as_interrupt():
+        with console.warnings_as_lines(), console.notices_as_lines(), _termination_as_interrupt():
             return typer.main.get_command(app).main(arguments, "tribe", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):
         return 130

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from tribe.errors import TribeError
+from tribe.network.compiling import announce_compiling
 from tribe_weights import Config
 from tribe_weights.errors import first_line
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 OLDEST_ARCHITECTURE = 80  # below it, Triton emits no tensor-core instructions
+OLDEST_FOR_FP8 = 89
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,19 @@ class Runtime:
     backend: str
     precision: str
     reason: str  # why this backend
+    fp8: bool = False  # for the video encoder's products
 
     @classmethod
     def choose(cls, device: str, backend: str, precision: str, config: Config | None = None) -> Runtime:
         """Resolve each `auto`. A choice made by name runs or raises; it is never swapped."""
+        if precision == "fp8":
+            runtime = cls.choose(device, backend, "fp16", config)
+            if runtime.backend != "triton" or runtime.architecture < OLDEST_FOR_FP8:
+                raise TribeError(
+                    f"fp8 needs the triton backend on an NVIDIA GPU of sm_{OLDEST_FOR_FP8} or later "
+                    "(RTX 40, L4, H100); use another precision"
+                )
+            return replace(runtime, fp8=True)
         place = _find_device(device)
         if precision == "auto":
             precision = "fp32" if place.type == "cpu" else "fp16"
@@ -41,10 +52,15 @@ class Runtime:
                 _device_obstacle(place) or _import_obstacle() or _size_obstacle(config) or _build_obstacle()
             )
         if obstacle is None:
+            announce_compiling()
             return cls(place, "triton", precision, "the fused kernels run on this device")
         if backend == "triton":
             raise TribeError(f"the triton backend cannot run: {obstacle}; use the torch or auto backend")
         return cls(place, "torch", precision, obstacle)
+
+    @property
+    def video_precision(self) -> str:
+        return "fp8" if self.fp8 and self.precision == "fp16" else self.precision
 
     @property
     def architecture(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from tribe.errors import TribeError, warn, weights_errors
@@ -55,11 +55,16 @@ class Extractor:
             _tell_about_words(stimulus, words, language, is_all=len(jobs) == 1)
 
         arrays, extractors = {}, {"words": words_from} if words and words_from else {}
-        for name, job in jobs.items():
-            if job:
+        jobs = {name: job for name, job in jobs.items() if job}
+        runtime = self._residents.runtime
+        with ExitStack() as decoders:
+            for name in jobs.keys() - {"text"}:  # these decode while the stages before them run
+                jobs[name].prepare(decoders)
+            for name, job in jobs.items():
                 with stages(name) as progress:
                     arrays[name] = job.run(progress)
-                extractors[name] = f"{self.catalogue.find(name)} in {self._residents.runtime.precision}"
+                precision = runtime.video_precision if name == "video" else runtime.precision
+                extractors[name] = f"{self.catalogue.find(name)} in {precision}"
         return Features(
             **arrays,
             duration=stimulus.duration,

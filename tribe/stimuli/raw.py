@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -92,9 +94,11 @@ def _open_with_words(
     suffix, wanted = path.suffix.lower(), modalities or MODALITIES
     if words is not None and "text" not in wanted:
         raise TribeError(f"{path}: --words has no effect unless --modalities includes text")
-    media, duration = (
-        (None, _open_image(path, duration)) if suffix in kinds.IMAGE else _open_media(path, wanted)
-    )
+    digest = hashlib.sha256()
+    with ThreadPoolExecutor(1) as thread:  # hashing takes as long as probing
+        hashed = thread.submit(lambda: Source.of([path] if path.is_file() else [], digest))
+        is_image = suffix in kinds.IMAGE
+        media, duration = (None, _open_image(path, duration)) if is_image else _open_media(path, wanted)
     transcript = _transcript_for(path, words) if "text" in wanted else None
     spoken = _within(transcript, duration) if transcript else None
     has = {
@@ -104,8 +108,9 @@ def _open_with_words(
     }
     expected = modalities or (MODALITIES if suffix in kinds.VIDEO else ["text"] if transcript else [])
     kept = _kept(path, has, wanted, expected, transcript)
-    alone = Source.of([path])
-    source = Source.of([path, transcript.path]) if transcript and transcript.path else alone
+    source = alone = hashed.result()
+    if transcript and transcript.path:
+        source = Source((path, transcript.path), Source.of([transcript.path], digest).sha256)
     return RawStimulus(
         path, source, alone.sha256, duration, kept, media, spoken, str(transcript) if transcript else None
     )

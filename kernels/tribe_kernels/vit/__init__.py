@@ -1,1 +1,1 @@
-"""Ops for a video transformer's forward pass: `fused` on Triton, and `reference` in PyTorch."""
+"""Ops for a video transformer's forward pass: `fused` and `fp8` on Triton, and their references."""

@@ -1,8 +1,9 @@
 """The residual sum and the LayerNorm after it, in one pass over the stream.
 
-stream is [rows, H] in fp32 and takes the sum in place. The normed rows have the update's type.
+stream is [rows, H] in fp32 and takes the sum in place. The normed rows have the update's type by default.
 """
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -31,13 +32,15 @@ def _add_layer_norm_kernel(
     tl.store(out_ptr + places, normed * gain + bias, inside)
 
 
-def add_layer_norm(stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, eps: float) -> Tensor:
+def add_layer_norm(
+    stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, eps: float, dtype: torch.dtype | None = None
+) -> Tensor:
     if stream.shape != update.shape or not (stream.is_contiguous() and update.is_contiguous()):
         raise ValueError(
             f"expected two contiguous [rows, H], got {list(stream.shape)} and {list(update.shape)}"
         )
     rows, width = stream.shape
-    out = update.new_empty(rows, width)
+    out = update.new_empty(rows, width, dtype=dtype)
     _add_layer_norm_kernel[(rows,)](
         stream, update, gain, bias, out, eps, H=width, BLOCK=block_for(width), enable_fp_fusion=True
     )

@@ -16,5 +16,20 @@ def rotate_queries_and_keys(qkv: Tensor, cos: Tensor, sin: Tensor) -> None:
     x.copy_(x * cos[:, None, None] + turned * sin[:, None, None])
 
 
+def attention(qkv: Tensor) -> Tensor:
+    q, k, v = qkv[None].permute(2, 0, 3, 1, 4)
+    return F.scaled_dot_product_attention(q, k, v)[0].transpose(0, 1).flatten(1)
+
+
+def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """[rows, 3, heads, D] -> [rows, heads · D], with rotary positions."""
+    rotate_queries_and_keys(qkv, cos, sin)
+    return attention(qkv)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.linear(x, weight, bias)
+
+
 def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.gelu(F.linear(x, weight, bias))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from contextlib import ExitStack
 from typing import cast
 
 import numpy as np
@@ -18,6 +18,7 @@ from tribe.stimuli.extractors.residents import Residents, finite
 from tribe.stimuli.media.container import Media
 from tribe.stimuli.media.sound import is_silent, waves
 from tribe.stimuli.raw import RawStimulus
+from tribe.threads import ahead
 from tribe_weights.backbones import Backbone
 from tribe_weights.recipes import Groups
 
@@ -45,12 +46,17 @@ class AudioJob:
     def operations(self) -> float:
         return sum(operations_for(self._backbone, chunk.duration) for chunk in self._left)
 
+    def prepare(self, stack: ExitStack) -> None:
+        """Start decoding, on a thread that ends with the stack."""
+        self._waves = (
+            stack.enter_context(ahead(waves(self._media, self._left), 1)) if self._left else iter(())
+        )
+
     def run(self, progress: Progress) -> Array:
-        with closing(waves(self._media, self._left)) as decoded:
-            for count, (chunk, wave) in enumerate(zip(self._left, decoded, strict=False), 1):
-                self._done[chunk] = self._encoded(chunk, wave)
-                self._shelf.put(chunk, **self._done[chunk])
-                progress(count, len(self._left))
+        for count, (chunk, wave) in enumerate(zip(self._left, self._waves, strict=False), 1):
+            self._done[chunk] = self._encoded(chunk, wave)
+            self._shelf.put(chunk, **self._done[chunk])
+            progress(count, len(self._left))
         if all(entry["silent"] for entry in self._done.values()):
             warn(f"{self._media.path}: its sound is silent, so the audio features are those of silence")
         return np.concatenate([entry["steps"] for entry in self._done.values()], axis=-1)

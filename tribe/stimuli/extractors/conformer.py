@@ -13,18 +13,11 @@ from tribe.arrays import Array
 from tribe.errors import TribeError
 from tribe.network.runtime import Runtime
 from tribe.stimuli.extractors.loading import narrow_products, placed, pretrained, pretrained_model
-from tribe.stimuli.media.resample import RATE
+from tribe.stimuli.extractors.mel import mel_rows
 from tribe_weights.backbones import Backbone
 from tribe_weights.recipes import Groups
 
-_FEWEST_SAMPLES = 560  # two mel frames, the fewest that have a variance
 _QUERY_BLOCK = 512
-
-
-def standardised(wave: Array) -> Array:
-    wave = np.pad(wave, (0, max(0, _FEWEST_SAMPLES - len(wave))))
-    centred = wave - wave.mean(dtype=np.float64)
-    return np.asarray(centred / (wave.std(dtype=np.float64, ddof=1) + 1e-8), np.float32)
 
 
 class SoundEncoder:
@@ -41,7 +34,7 @@ class SoundEncoder:
 
     def __call__(self, wave: Array, steps: int, groups: Groups) -> Tensor:
         """(groups, width, steps). A step is one row of the 50 a second, not a mean over them."""
-        mel = self._mel(standardised(wave), sampling_rate=RATE, return_tensors="np")["input_features"]
+        mel = mel_rows(wave, self._mel, self._runtime.device)[None]
         inputs = torch.from_numpy(mel).to(self._runtime.device, torch.float32)
         stride = np.float32(mel.shape[1]) / np.float32(steps)  # float32, as PyTorch's nearest interpolation
         rows = np.minimum(np.arange(steps, dtype=np.float32) * stride, mel.shape[1] - 1).astype(np.int64)

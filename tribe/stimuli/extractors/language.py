@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from tribe.network.runtime import DTYPES, Runtime
 from tribe.stimuli.extractors.contexts import Context
 from tribe.stimuli.extractors.loading import narrow_products, placed, pretrained, pretrained_model
+from tribe.stimuli.extractors.tokens import token_ids
 from tribe_weights.backbones import Backbone
 from tribe_weights.recipes import Groups
 
@@ -65,11 +66,7 @@ class WordEncoder:
         befores = [
             whole[: -context.word_length].rstrip() for whole, context in zip(wholes, contexts, strict=True)
         ]
-        strings = list(dict.fromkeys(wholes + befores))  # what precedes a word is mostly an earlier context
-        encoded = self._tokenizer(
-            strings, add_special_tokens=False, return_attention_mask=False, verbose=False
-        )
-        ids, limit = dict(zip(strings, encoded["input_ids"], strict=True)), self._tokenizer.model_max_length
+        ids, limit = token_ids(self._tokenizer, wholes + befores), self._tokenizer.model_max_length
         return {
             word: _Tokens(ids[whole][-limit:], min(max(1, len(ids[whole]) - len(ids[before])), limit))
             for word, (whole, before) in enumerate(zip(wholes, befores, strict=True))

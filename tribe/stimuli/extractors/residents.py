@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -32,6 +33,27 @@ def finite(values: Tensor) -> Array:
     if not on_host.isfinite().all():
         raise NotFiniteError
     return on_host.numpy()
+
+
+def sent(values: Tensor, device: torch.device) -> Tensor:
+    """A plain copy to a GPU would first wait for all the work that is queued there."""
+    if device.type == "cuda" and values.is_cpu:
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
+
+
+class Arriving:
+    """A result on its way to the host, so that a GPU can be given more work meanwhile."""
+
+    def __init__(self, values: Tensor) -> None:
+        self._values = values.float().to("cpu", non_blocking=values.is_cuda)
+        self._copied = torch.cuda.current_stream(values.device).record_event() if values.is_cuda else None
+
+    def if_finite(self) -> Array | None:
+        if self._copied:
+            self._copied.synchronize()
+        values = self._values.numpy().copy()  # out of pinned memory, which is scarce
+        return values if np.isfinite(values).all() else None
 
 
 class Residents:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from itertools import repeat
 
 import numpy as np
@@ -15,7 +16,7 @@ from tribe.prediction import Progress
 from tribe.stimuli.cache import Cache
 from tribe.stimuli.chunks import Chunk, chunks_of
 from tribe.stimuli.extractors.jobs import block_operations
-from tribe.stimuli.extractors.residents import Residents, finite
+from tribe.stimuli.extractors.residents import Arriving, Residents, Result, finite
 from tribe.stimuli.extractors.vjepa import ClipEncoder
 from tribe.stimuli.media import frames
 from tribe.stimuli.media.images import read_image
@@ -25,6 +26,7 @@ from tribe_weights.config import FEATURE_RATE
 from tribe_weights.recipes import Groups
 
 SAVE_INTERVAL = 20.0  # seconds. A CPU needs hours for a chunk, so unfinished ones are cached too.
+_QUEUED = 1  # clips on a GPU besides the one that we wait for
 
 
 def operations_for(backbone: Backbone, seconds: float) -> float:
@@ -43,7 +45,11 @@ class VideoJob:
         self._stimulus, self._backbone, self._groups, self._residents = stimulus, backbone, groups, residents
         self._crop = backbone.size("crop_size")
         self._shelf = cache.shelf(
-            backbone, residents.runtime.precision, groups, stimulus.content, check=stimulus.check_unchanged
+            backbone,
+            residents.runtime.video_precision,
+            groups,
+            stimulus.content,
+            check=stimulus.check_unchanged,
         )
         self._done: dict[Chunk, list[Array]] = {
             chunk: list(entry["steps"]) if (entry := self._shelf.get(chunk)) else []
@@ -56,36 +62,53 @@ class VideoJob:
         clips = len(self._left) if self._stimulus.media else min(len(self._left), 1)
         return operations_for(self._backbone, clips / FEATURE_RATE)
 
+    def prepare(self, stack: ExitStack) -> None:
+        """Start decoding, on threads that end with the stack."""
+        self._shown = stack.enter_context(self._clips()) if self._left else ()
+
     def run(self, progress: Progress) -> Array:
-        if self._left:
-            with self._clips() as clips:
-                self._encode(clips, progress)
+        saved = time.monotonic()
+        for count, (chunk, vectors) in enumerate(zip(self._left, self._encoded(), strict=True), 1):
+            done = self._done[chunk]
+            done.append(vectors)
+            if len(done) == chunk.steps or time.monotonic() - saved >= SAVE_INTERVAL:
+                self._shelf.put(chunk, steps=np.stack(done))
+                saved = time.monotonic()
+            progress(count, len(self._left))
         return np.stack([step for done in self._done.values() for step in done], axis=-1)
 
     def _clips(self) -> AbstractContextManager[Iterable[frames.Shown]]:
         media = self._stimulus.media
         if media is None or media.picture is None:
             still = frames.prepared(read_image(self._stimulus.path), self._crop)
-            return nullcontext(repeat(frames.clip_of([still] * frames.CLIP_FRAMES)))
+            return nullcontext(repeat(frames.clip_of([still] * frames.CLIP_FRAMES), len(self._left)))
         numbers = [
             frames.frame_numbers(media.picture, chunk)[len(done) :] for chunk, done in self._done.items()
         ]
         return frames.clips(media, np.concatenate(numbers), self._crop)
 
-    def _encode(self, clips: Iterable[frames.Shown], progress: Progress) -> None:
-        seen: dict[bytes, Array] = {}
-        saved = time.monotonic()
-        for count, (chunk, clip) in enumerate(zip(self._left, clips, strict=False), 1):
-            if clip.digest not in seen:
-                seen[clip.digest] = self._vectors(torch.from_numpy(clip.pixels))
-            done = self._done[chunk]
-            done.append(seen[clip.digest])
-            if len(done) == chunk.steps or time.monotonic() - saved >= SAVE_INTERVAL:
-                self._shelf.put(chunk, steps=np.stack(done))
-                saved = time.monotonic()
-            progress(count, len(self._left))
+    def _encoded(self) -> Iterator[Array]:
+        """Each clip's vectors. A GPU gets the next clip before we wait for the last, so it never rests."""
+        queued = _QUEUED if self._residents.runtime.device.type == "cuda" else 0
+        results: dict[bytes, Arriving | Array] = {}  # equal clips are encoded once
+        waiting: deque[frames.Shown] = deque()
 
-    def _vectors(self, clip: torch.Tensor) -> Array:
+        def collect(clip: frames.Shown) -> Array:
+            if isinstance(result := results[clip.digest], Arriving):
+                arrived = result.if_finite()
+                result = results[clip.digest] = self._run(clip, finite) if arrived is None else arrived
+            return result
+
+        for clip in self._shown:
+            if clip.digest not in results:
+                results[clip.digest] = self._run(clip, Arriving)
+            waiting.append(clip)
+            if len(waiting) > queued:
+                yield collect(waiting.popleft())
+        yield from map(collect, waiting)
+
+    def _run(self, clip: frames.Shown, receive: Callable[[torch.Tensor], Result]) -> Result:
+        pixels = torch.from_numpy(clip.pixels)
         return self._residents.run(
-            self._backbone, ClipEncoder.load, lambda encoder: finite(encoder(clip, self._groups))
+            self._backbone, ClipEncoder.load, lambda encoder: receive(encoder(pixels, self._groups))
         )

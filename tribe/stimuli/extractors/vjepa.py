@@ -5,7 +5,6 @@ The residual stream, the norms and the means are fp32; real activations are too 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -17,7 +16,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tribe.errors import TribeError, weights_errors
 from tribe.network.runtime import DTYPES, Runtime
 from tribe.stimuli.extractors.loading import pretrained_model
-from tribe.stimuli.extractors.residents import ANY_LENGTH
+from tribe.stimuli.extractors.residents import ANY_LENGTH, sent
+from tribe.stimuli.extractors.vit_blocks import Block, affine
 from tribe.stimuli.media.frames import CLIP_FRAMES
 from tribe_weights.backbones import Backbone
 from tribe_weights.files import read_json
@@ -25,17 +25,12 @@ from tribe_weights.recipes import Groups
 
 IMAGE_MEAN, IMAGE_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-Affine = tuple[Tensor, Tensor]  # weight and bias
-
-
-@dataclass(frozen=True)
-class _Block:
-    norm1: Affine
-    qkv: Affine
-    out: Affine
-    norm2: Affine
-    up: Affine
-    down: Affine
+_OPS = {
+    ("triton", False): "fused",
+    ("torch", False): "reference",
+    ("triton", True): "fp8",
+    ("torch", True): "fp8_reference",
+}
 
 
 class ClipEncoder:
@@ -43,34 +38,16 @@ class ClipEncoder:
         """`encoder` is transformers' VJEPA2Encoder, from which only the weights are kept."""
         device, dtype, config = runtime.device, DTYPES[runtime.precision], encoder.config
         self._config, self._device, self._dtype = config, device, dtype
-        self._ops = import_module(
-            f"tribe_kernels.vit.{'fused' if runtime.backend == 'triton' else 'reference'}"
-        )
+        is_fp8 = runtime.video_precision == "fp8"
+        self._ops = import_module(f"tribe_kernels.vit.{_OPS[runtime.backend, is_fp8]}")
         self._attention = [SDPBackend.CUDNN_ATTENTION] * (runtime.architecture >= 90) + ANY_LENGTH
-
-        def norm(module: Any) -> Affine:
-            return module.weight.to(device, torch.float32), module.bias.to(device, torch.float32)
-
-        def product(*modules: Any) -> Affine:
-            weights = [module.weight.flatten(1).to(device).to(dtype) for module in modules]
-            weight = torch.cat(weights) if len(weights) > 1 else weights[0].contiguous()
-            if modules[0].bias is None:
-                return weight, weight.new_zeros(len(weight))
-            return weight, torch.cat([module.bias for module in modules]).to(device, dtype)
-
-        self._embed = product(encoder.embeddings.patch_embeddings.proj)
+        weight, bias = affine([encoder.embeddings.patch_embeddings.proj], device, dtype)
+        self._embed = weight.flatten(1), bias
         self._blocks = [
-            _Block(
-                norm(layer.norm1),
-                product(layer.attention.query, layer.attention.key, layer.attention.value),
-                product(layer.attention.proj),
-                norm(layer.norm2),
-                product(layer.mlp.fc1),
-                product(layer.mlp.fc2),
-            )
+            Block.of(layer, device, torch.float32).in_fp8() if is_fp8 else Block.of(layer, device, dtype)
             for layer in encoder.layer
         ]
-        self._last_norm = norm(encoder.layernorm)
+        self._last_norm = affine([encoder.layernorm], device, torch.float32)
         self._mean, self._std = (255 * torch.tensor(values, device=device) for values in (mean, std))
         angles = _rotary_angles(config).to(device)
         self._cos, self._sin = angles.cos(), angles.sin()
@@ -79,6 +56,10 @@ class ClipEncoder:
     def load(cls, backbone: Backbone, runtime: Runtime) -> ClipEncoder:
         if (activation := backbone.config.get("hidden_act", "gelu")) != "gelu":
             raise TribeError(f"{backbone.name}: hidden_act {activation} is not supported (only gelu)")
+        if runtime.video_precision == "fp8" and (
+            backbone.width % 16 or int(backbone.width * backbone.config.get("mlp_ratio", 4)) % 16
+        ):
+            raise TribeError(f"{backbone.name}: fp8 needs widths that are multiples of 16; use fp16")
         encoder = pretrained_model(backbone, "VJEPA2Model", needed="encoder.").encoder
         with weights_errors():
             path = backbone.folder / "video_preprocessor_config.json"
@@ -91,16 +72,17 @@ class ClipEncoder:
         """clip is uint8 (64, C, C, 3), on any device. The result is (groups, width)."""
         ops, eps, means = self._ops, self._config.layer_norm_eps, {}
         wanted = {state for group in groups for state in group}
-        update = F.linear(self._patches(clip.to(self._device)), *self._embed)
+        update = F.linear(self._patches(sent(clip, self._device)), *self._embed)
         stream = torch.zeros_like(update, dtype=torch.float32)
         with sdpa_kernel(self._attention, set_priority=True):
             for state, block in enumerate(self._blocks):
                 x = ops.add_layer_norm(stream, update, *block.norm1, eps)
                 if state in wanted:
                     means[state] = stream.mean(0)
-                update = F.linear(self._attend(F.linear(x, *block.qkv)), *block.out)
+                qkv = ops.linear(x, *block.qkv).view(len(x), 3, self._config.num_attention_heads, -1)
+                update = ops.linear(ops.attend(qkv, self._cos, self._sin), *block.out)
                 x = ops.add_layer_norm(stream, update, *block.norm2, eps)
-                update = F.linear(ops.linear_gelu(x, *block.up), *block.down)
+                update = ops.linear(ops.linear_gelu(x, *block.up), *block.down)
         # Training saw the last state after this norm. Since 5.4, transformers' hidden_states have it before.
         means[len(self._blocks)] = ops.add_layer_norm(stream, update.float(), *self._last_norm, eps).mean(0)
         return torch.stack([torch.stack([means[state] for state in group]).mean(0) for group in groups])
@@ -112,12 +94,6 @@ class ClipEncoder:
         pixels = ((clip[:, : grid * side, : grid * side] - self._mean) / self._std).to(self._dtype)
         cells = pixels.reshape(-1, frames, grid, side, grid, side, 3).permute(0, 2, 4, 6, 1, 3, 5)
         return cells.reshape(-1, 3 * frames * side * side)
-
-    def _attend(self, packed: Tensor) -> Tensor:
-        qkv = packed.view(len(packed), 3, self._config.num_attention_heads, -1)
-        self._ops.rotate_queries_and_keys(qkv, self._cos, self._sin)
-        q, k, v = qkv[None].permute(2, 0, 3, 1, 4)
-        return F.scaled_dot_product_attention(q, k, v)[0].transpose(0, 1).flatten(1)
 
 
 def _rotary_angles(config: Any) -> Tensor:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from typing import NamedTuple, TypeVar
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -19,12 +18,10 @@ from tribe.errors import TribeError
 from tribe.stimuli.chunks import Chunk
 from tribe.stimuli.media.container import Media, Picture
 from tribe.stimuli.media.decoding import Numbers, Pixels, decoded, upright
-from tribe.threads import core_count
+from tribe.threads import ahead, core_count
 
 CLIP_FRAMES, CLIP_RATE = 64, 16
 _FRAMES_AHEAD, _CLIPS_AHEAD, _MAX_THREADS = 32, 3, 8
-
-T = TypeVar("T")
 
 
 class Shown(NamedTuple):
@@ -65,7 +62,7 @@ def clip_of(frames: list[Shown]) -> Shown:
 
 @contextmanager
 def clips(media: Media, numbers: Numbers, crop: int) -> Iterator[Iterator[Shown]]:
-    """A clip for each row of frame numbers. Rows must be in order of time."""
+    """A clip for each row of frame numbers. Rows must be in order of time. Decoding starts at once."""
     stop = threading.Event()
 
     def prepare(frame: av.VideoFrame) -> Shown:
@@ -82,7 +79,7 @@ def clips(media: Media, numbers: Numbers, crop: int) -> Iterator[Iterator[Shown]
 
     def assembled() -> Generator[Shown, None, None]:
         held: dict[int, Future[Shown]] = {}
-        with closing(_ahead(submitted(), _FRAMES_AHEAD)) as frames:
+        with ahead(submitted(), _FRAMES_AHEAD) as frames:
             for row in numbers.tolist():
                 held = {number: frame for number, frame in held.items() if number >= row[0]}
                 while row[-1] not in held:
@@ -91,22 +88,9 @@ def clips(media: Media, numbers: Numbers, crop: int) -> Iterator[Iterator[Shown]
 
     with (
         ThreadPoolExecutor(min(_MAX_THREADS, core_count())) as pool,
-        closing(_ahead(assembled(), _CLIPS_AHEAD)) as ready,
+        ahead(assembled(), _CLIPS_AHEAD) as ready,
     ):
         try:
             yield ready
         finally:
             stop.set()  # the decoder may be far from the next frame that is wanted
-
-
-def _ahead(items: Generator[T, None, None], depth: int) -> Generator[T, None, None]:
-    """The same items, made on another thread at most `depth` ahead."""
-    thread = ThreadPoolExecutor(1)
-    try:
-        pending = deque(thread.submit(next, items, None) for _ in range(depth))
-        while (item := pending.popleft().result()) is not None:
-            pending.append(thread.submit(next, items, None))
-            yield item
-    finally:
-        thread.shutdown(cancel_futures=True)
-        items.close()

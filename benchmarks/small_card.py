@@ -1,0 +1,54 @@
+"""Three minutes of video with speech, on a card that is capped at 8 GB."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import av
+import numpy as np
+import torch
+
+import tribe
+from figures import Figure, duration, seconds_for
+from films import write_film
+from stand_ins import Bench
+from tribe.errors import noting
+
+SECONDS, CARD_BYTES = 180, 8e9
+_SPEECH = Path(tribe.__file__).with_name("example") / "speech.flac"
+
+
+def measure(bench: Bench) -> list[Figure]:
+    """A seeded Whisper writes nonsense, so the film has a transcript, and Whisper hears an excerpt."""
+    with av.open(_SPEECH) as file:
+        converter = av.AudioResampler("flt", "mono", 48000)
+        speech = np.hstack(
+            [out.to_ndarray() for frame in file.decode(audio=0) for out in converter.resample(frame)]
+        )
+    film = write_film(bench.folder / "talk.mp4", SECONDS, 360, speech[0])
+    models = {"text_model": bench.text, "audio_model": bench.audio, "video_model": bench.video}
+    model = tribe.load("untrained", cache=False, speech_model=bench.speech, **models)  # type: ignore[arg-type]
+    excerpt = write_film(bench.folder / "excerpt.mp4", 8, 360, speech[0])
+    excerpt.with_suffix(".tsv").unlink()
+
+    def outside_the_allocator() -> int:
+        free, total = torch.cuda.mem_get_info()
+        return total - free - torch.cuda.memory_reserved()
+
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    margin = 2e8  # for the kernels that are still to be loaded
+    torch.cuda.set_per_process_memory_fraction(
+        (CARD_BYTES - outside_the_allocator() - margin) / torch.cuda.mem_get_info()[1]
+    )
+    try:
+        with noting([], quietly=True):
+            model.predict(excerpt)
+            seconds = seconds_for(lambda: model.predict(film).save(bench.folder / "talk.nii.gz"))
+            model.predict(excerpt)  # now with other backbones on the card
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    used = (torch.cuda.max_memory_reserved() + outside_the_allocator()) / 1e9
+    return [
+        Figure("3 minutes on a small card", duration(seconds), "", used, CARD_BYTES / 1e9, "GB", at_most=True)
+    ]

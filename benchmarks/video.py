@@ -1,0 +1,154 @@
+"""A ViT-g clip against its peers, and a whole video from file to NIfTI."""
+
+from __future__ import annotations
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import tribe
+from figures import Figure, duration, product_rate, seconds_for
+from films import write_film
+from rounds import print_profile, take_turns
+from stand_ins import Bench
+from tribe.network.runtime import Runtime
+from tribe.prediction import Progress
+from tribe.stimuli import needing_extraction, opened
+from tribe.stimuli.extractors import audio, video
+from tribe.stimuli.extractors.vjepa import IMAGE_MEAN, IMAGE_STD, ClipEncoder
+from tribe_weights import backbones
+from tribe_weights.recipes import PUBLISHED_RECIPES
+
+GROUPS = PUBLISHED_RECIPES["video"].groups(40)
+SECONDS = 60
+FP16_LIMIT = 5e-3
+
+
+def stock_means(encoder: Any, layers: list[Any], pixels: Tensor) -> Tensor:
+    """transformers' encoder without its predictor, keeping only the means that are needed."""
+    x, means = encoder.embeddings(pixels), {}
+    for state, layer in enumerate(layers, 1):
+        x = layer(x)[0]
+        if any(state in group for group in GROUPS):
+            means[state] = (encoder.layernorm(x) if state == len(layers) else x)[0].mean(
+                0, dtype=torch.float32
+            )
+    return torch.stack([torch.stack([means[state] for state in group]).mean(0) for group in GROUPS])
+
+
+def clip(bench: Bench) -> list[Figure]:
+    folder = bench.video
+    frames = torch.randint(256, (64, 256, 256, 3), dtype=torch.uint8, device="cuda")
+    mean, std = (torch.tensor(values, device="cuda") for values in (IMAGE_MEAN, IMAGE_STD))
+    pixels = ((frames / 255 - mean) / std).permute(0, 3, 1, 2)[None].contiguous()
+    model = transformers.VJEPA2Model.from_pretrained(folder).cuda()
+    ours = {
+        name: ClipEncoder(model.encoder, Runtime.choose("cuda", "triton", name)) for name in ("fp16", "fp8")
+    }
+    expected = stock_means(model.encoder, list(model.encoder.layer), pixels)
+    published = partial(model, pixels, output_hidden_states=True)
+    published()
+    print(f"as published, fp32 with the predictor: {duration(seconds_for(published))}")
+
+    encoder = transformers.VJEPA2Model.from_pretrained(folder, dtype=torch.bfloat16).encoder.cuda()
+    compiled, narrow = [torch.compile(layer, dynamic=False) for layer in encoder.layer], pixels.bfloat16()
+
+    def stock(layers: list[Any]) -> Tensor:
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):  # the fastest on Hopper
+            return stock_means(encoder, layers, narrow)
+
+    runs: dict[str, Callable[[], Tensor]] = {
+        "stock, bf16": partial(stock, list(encoder.layer)),
+        "stock, bf16, compiled": partial(stock, compiled),
+        **{name: partial(own, frames, GROUPS) for name, own in ours.items()},
+    }
+    errors = {
+        name: ((run() - expected).norm(dim=1) / expected.norm(dim=1)).max() for name, run in runs.items()
+    }
+    times = take_turns(runs, lambda name: seconds_for(runs[name], 10))
+    seconds = {name: statistics.median(rounds) for name, rounds in times.items()}
+    for name, rounds in times.items():
+        spread = f"{duration(min(rounds))} to {duration(max(rounds))}"
+        print(f"{name}: {duration(seconds[name])} ({spread}), error {errors[name]:.1e}")
+    for name in ours if bench.profile else ():
+        print_profile(name, runs[name], repeats=10)
+    if not errors["fp16"] < FP16_LIMIT:
+        raise SystemExit("ours is wrong")
+    best = min(seconds[name] for name in runs.keys() - ours.keys())
+    floor = video.operations_for(backbones.find(folder, "video"), 0.5) / product_rate("cuda")
+    return [
+        Figure.ratio("a ViT-g clip", seconds["fp16"], "best stock PyTorch", best, 1.25, floor),
+        Figure.ratio("the same in fp8", seconds["fp8"], "ours in fp16", seconds["fp16"], 1.15, floor / 2),
+    ]
+
+
+@contextmanager
+def gpu_use() -> Iterator[list[int]]:
+    """Samples of the percentage of time in which a kernel ran."""
+    samples, done = list[int](), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            samples.append(torch.cuda.utilization())
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
+
+
+def job(bench: Bench) -> list[Figure]:
+    stimulus = write_film(bench.folder / "film.mp4", SECONDS)
+    models: dict[str, Any] = {
+        "text_model": bench.text,
+        "audio_model": bench.audio,
+        "video_model": bench.video,
+    }
+    model, stages = tribe.load("untrained", cache=False, **models), dict[str, list[float]]()
+
+    @contextmanager
+    def timed(name: str) -> Iterator[Progress]:
+        start = time.perf_counter()
+        yield lambda done, total: None
+        stages.setdefault(name, []).append(time.perf_counter() - start)
+
+    def run() -> None:
+        with timed("all"):
+            with timed("opening and hashing"):
+                given = needing_extraction(opened(stimulus))
+            features = model._extract(given, timed)
+            with timed("brain encoder"):
+                prediction = model.predict(features)
+            with timed("NIfTI"):
+                prediction.save(bench.folder / "brain.nii.gz")
+
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    run()
+    with gpu_use() as samples:
+        for _ in range(3):
+            run()
+    first, *later = stages["all"]
+    seconds = statistics.median(later)
+    print(f"first run, which loads the models: {first:.1f} s; then {min(later):.2f} to {max(later):.2f} s")
+    for name, times in stages.items():
+        print(f"  {name}: {statistics.median(times[1:]):.2f} s, {statistics.median(times[1:]) / seconds:.1%}")
+    print(f"GPU memory: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB reserved at most")
+    operations = video.operations_for(backbones.find(bench.video, "video"), SECONDS)
+    operations += audio.operations_for(backbones.find(bench.audio, "audio"), SECONDS)
+    over_floor = seconds * product_rate("cuda") / operations
+    return [
+        Figure("60 s of 1080p, file to NIfTI", duration(seconds), "", seconds, 9, "s", True, over_floor),
+        Figure("its GPU's time at work", "", "", statistics.mean(samples), 90, "%"),
+    ]

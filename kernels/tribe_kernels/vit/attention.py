@@ -1,0 +1,109 @@
+"""Attention over many tokens at a small head dim, where the softmax costs as much as the products.
+
+Flash attention tracks each row's largest score, and rescales its sums whenever that changes. Here a row
+keeps one reference throughout: its largest score among the keys next to it. Weights may then be far above
+1, so they meet the values in a type with fp32's range. A tile whose weights come near even that range is
+computed again from its true maxima, so the result is right for any scores.
+
+q, k and v are [rows, heads · D] with any stride between rows. v is bf16, or fp32 in the interpreter.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from tribe_kernels._product import accumulate
+from tribe_kernels.tiles import Tiles
+
+TILES = Tiles(
+    128, 64
+)  # two programs fit on a multiprocessor, and one's softmax hides behind the other's products
+HEAD_DIM = 64
+_LARGEST_SUM = tl.constexpr(2.0**100)  # which leaves room for values of up to 2^27
+
+
+@triton.jit
+def _scores(queries: tl.tensor, k: tl.tensor, first: tl.tensor, column: tl.tensor) -> tl.tensor:
+    return accumulate(queries, k.load([first, column]).T, None)
+
+
+@triton.jit
+def _weighted_sums(
+    queries: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    column: tl.tensor,
+    reference: tl.tensor,
+    scale: tl.tensor,
+    ROWS: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Of the values, and of the weights themselves."""
+    mixed, total = tl.zeros(queries.shape, tl.float32), tl.zeros(reference.shape, tl.float32)
+    offset = (reference * scale)[:, None]
+    for first in range(0, ROWS, BLOCK_N):
+        weights = tl.exp2(_scores(queries, k, first, column) * scale - offset)
+        total += tl.sum(weights, 1)
+        mixed = accumulate(weights.to(v.dtype), v.load([first, column]), mixed)
+    return mixed, total
+
+
+@triton.jit
+def _attention_kernel(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    out_ptr: tl.tensor,
+    scale: tl.tensor,
+    ROWS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    D: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> None:
+    row, column = tl.program_id(0) * BLOCK_M, tl.program_id(1) * D
+    queries = q.load([row, column])
+    reference = tl.max(_scores(queries, k, row, column), 1)
+    mixed, total = _weighted_sums(queries, k, v, column, reference, scale, ROWS, BLOCK_N)
+    if tl.max(total) > _LARGEST_SUM:
+        for first in range(0, ROWS, BLOCK_N):
+            reference = tl.maximum(reference, tl.max(_scores(queries, k, first, column), 1))
+        mixed, total = _weighted_sums(queries, k, v, column, reference, scale, ROWS, BLOCK_N)
+    rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)
+    tl.store(out_ptr + rows[:, None] * WIDTH + column + tl.arange(0, D)[None, :], mixed / total[:, None])
+
+
+def fits(rows: int, head_dim: int) -> bool:
+    return head_dim == HEAD_DIM and rows % TILES.m == 0
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    rows, width = q.shape
+    if (
+        not (q.shape == k.shape == v.shape and fits(rows, HEAD_DIM))
+        or width % HEAD_DIM
+        or v.dtype == torch.float16
+    ):
+        raise ValueError(
+            f"expected three [rows, heads x {HEAD_DIM}] with rows a multiple of {TILES.m} and v not in fp16, "
+            f"got {list(q.shape)}, {list(k.shape)} and {list(v.shape)} in {v.dtype}"
+        )
+    out = q.new_empty(rows, width, dtype=dtype)
+    _attention_kernel[(rows // TILES.m, width // HEAD_DIM)](
+        TensorDescriptor.from_tensor(q, [TILES.m, HEAD_DIM]),
+        TensorDescriptor.from_tensor(k, [TILES.n, HEAD_DIM]),
+        TensorDescriptor.from_tensor(v, [TILES.n, HEAD_DIM]),
+        out,
+        math.log2(math.e) / math.sqrt(HEAD_DIM),
+        ROWS=rows,
+        WIDTH=width,
+        D=HEAD_DIM,
+        BLOCK_M=TILES.m,
+        BLOCK_N=TILES.n,
+        **TILES.launch_options(),
+    )
+    return out

@@ -1,0 +1,38 @@
+"""Token ids for many beginnings of one text, without reading each from its start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+_TAIL = 48  # characters at a string's end that are read again; cutting a text changes nothing further back
+_OVERLAP = 3  # tokens at a tail's start that must be those of the whole text
+
+
+def token_ids(tokenizer: Any, strings: Iterable[str]) -> dict[str, list[int]]:
+    """A string that begins the longest one takes its ids, but for a tail. Any other is read whole."""
+
+    def encode(texts: list[str], **options: bool) -> Any:
+        return tokenizer(
+            texts, add_special_tokens=False, return_attention_mask=False, verbose=False, **options
+        )
+
+    strings, ids = list(dict.fromkeys(strings)), {}
+    longest = max(strings, key=len)
+    if getattr(tokenizer, "is_fast", False):  # the others do not tell where their tokens lie
+        encoded = encode([longest], return_offsets_mapping=True)
+        ids[longest] = whole = encoded["input_ids"][0]
+        tokens_before = {end: count for count, (_, end) in enumerate(encoded["offset_mapping"][0], 1)}
+        cuts = {
+            text: text.rfind(" ", 0, max(0, len(text) - _TAIL))
+            for text in strings
+            if longest.startswith(text)
+        }
+        cuts = {text: cut for text, cut in cuts.items() if cut in tokens_before}
+        tails = encode([text[cut:] for text, cut in cuts.items()])["input_ids"] if cuts else []
+        for (text, cut), tail in zip(cuts.items(), tails, strict=True):
+            shared = tokens_before[cut]
+            if len(tail) > _OVERLAP and tail[:_OVERLAP] == whole[shared : shared + _OVERLAP]:
+                ids[text] = whole[:shared] + tail
+    rest = [text for text in strings if text not in ids]
+    return ids | (dict(zip(rest, encode(rest)["input_ids"], strict=True)) if rest else {})
