@@ -89,7 +89,7 @@ def on_a_cpu() -> list[Figure]:
         features = torch.randn(windows, config.input_channels, config.window_steps)
         checked_error("ours", ours(features), published(features), FP32_LIMIT)
         runs = {"ours": partial(ours, features), "as published": partial(published, features)}
-        times = take_turns(runs, lambda name: seconds_for(runs[name]))  # noqa: B023
+        times = take_turns(runs, lambda name: seconds_for(runs[name], 8 // windows))  # noqa: B023
         seconds, theirs = map(statistics.median, times.values())
         floor = operations(config, windows) / product_rate("cpu")
         found.append(Figure.ratio(label(windows), seconds, "as published", theirs, target, floor))

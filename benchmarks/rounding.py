@@ -1,6 +1,6 @@
-"""The error of fp16 on real weights, without a GPU: products round as a GPU's do, and are summed in fp32.
+"""The error of fp16 or fp8 on real weights, without a GPU: operands round as on one, and sums are fp32.
 
-    python benchmarks/rounding.py STIMULUS [--modalities video] [--words FILE]
+    python benchmarks/rounding.py STIMULUS [--modalities video] [--words FILE] [--fp8]
 
 A second of video takes about 20 minutes on two cores.
 """
@@ -8,6 +8,7 @@ A second of video takes about 20 minutes on two cores.
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,10 +69,13 @@ def main() -> None:
     parser.add_argument("stimulus")
     parser.add_argument("--modalities")
     parser.add_argument("--words")
+    parser.add_argument("--fp8", action="store_true")
     options = vars(parser.parse_args())
+    is_fp8 = options.pop("fp8")
     # The fp32 features may come from the cache. Simulated ones must stay out of it.
     exact = tribe.load("untrained", device="cpu", precision="fp32", **MODELS).extract(**options)
     model = tribe.load("untrained", device="cpu", precision="fp16", cache=False, **MODELS)
+    model._runtime = replace(model._runtime, fp8=is_fp8)  # the references of its ops run anywhere
     with TensorCores():  # type: ignore[no-untyped-call]
         rounded = model.extract(**options)
     for name, expected in exact.arrays.items():

@@ -55,6 +55,7 @@ def stock(folder: Path, device: str) -> Run:
 @torch.no_grad()
 def timed(build: Callable[[Path, str], Run], folder: Path, device: str) -> tuple[float, Any, float]:
     """Seconds, the features, and the process's peak memory in GB. On a CPU the first run is the one timed."""
+    transformers.logging.disable_progress_bar()
     run, results = build(folder, device), []
     times = [seconds_for(lambda: results.append(run())) for _ in range(6 if device == "cuda" else 1)]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

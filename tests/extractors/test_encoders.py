@@ -29,6 +29,21 @@ from tribe_weights.recipes import PUBLISHED_RECIPES
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LIMITS = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2}
+SMALL_DECODER = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+LLAMA_3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 32.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 16,
+}
 every_precision = pytest.mark.parametrize("precision", LIMITS)
 
 
@@ -62,7 +77,7 @@ def sound_error(folder, seconds, groups, precision):
 
 def words_error(folder, words, groups, precision, checked=slice(None)):
     text, contexts = contexts_of(words)
-    got = encoded(WordEncoder, "text", folder, precision, text, contexts, groups)[checked]
+    got = encoded(WordEncoder, "text", folder, precision, text, contexts, groups, backend="auto")[checked]
     strings = [text[start:end] for start, end, _ in contexts]
     expected = oracles.word_vectors(folder, words[checked], strings[checked], groups, DEVICE)
     return oracles.worst_error(got, expected, axis=2)
@@ -157,9 +172,23 @@ def test_words_beyond_the_context_limit(small_backbones):
     assert words_error(small_backbones.text, words, ((1,), (2,)), "fp32", slice(1015, None)) < LIMITS["fp32"]
 
 
-def test_a_model_whose_attention_cannot_branch_runs_those_words_alone(tmp_path):
-    sizes = {"n_embd": 16, "n_layer": 2, "n_head": 2, "vocab_size": 400, "bos_token_id": 0, "eos_token_id": 0}
-    folder = stand_ins.save_text_model(tmp_path, sizes, "gpt2")
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        (
+            "gpt2",
+            {"n_embd": 16, "n_layer": 2, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0},
+        ),  # cannot branch
+        ("qwen2", SMALL_DECODER),
+        (
+            "llama",
+            SMALL_DECODER
+            | {"attention_bias": True, "max_position_embeddings": 512, "rope_parameters": LLAMA_3_ROPE},
+        ),
+    ],
+)
+def test_other_language_models(tmp_path, kind, sizes):
+    folder = stand_ins.save_text_model(tmp_path, sizes | {"vocab_size": 400}, kind)
     assert words_error(folder, ["why?", *stand_ins.prose(40)], ((0, 1), (2,)), "fp32") < LIMITS["fp32"]
 
 

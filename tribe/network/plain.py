@@ -29,11 +29,10 @@ def scale_norm(x: Tensor, gain: float) -> Tensor:
     return F.normalize(x, dim=-1, eps=1e-12) * (gain * math.sqrt(x.shape[-1]))
 
 
-def rotate(x: Tensor, angles: Tensor) -> Tensor:
-    """Turn channels j and j + n of each head by angles [T, n]; channels from 2n on stay."""
-    n = angles.shape[-1]
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Turn channels j and j + n of each head by tables [T, n]; channels from 2n on stay."""
+    n = cos.shape[-1]
     a, b, rest = x[..., :n], x[..., n : 2 * n], x[..., 2 * n :]
-    cos, sin = angles.cos(), angles.sin()
     return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1)
 
 
@@ -50,7 +49,14 @@ class Linear:
     bias: Tensor | None
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = F.linear(x.to(self.weight.dtype), self.weight).to(widened(self.weight.dtype))
+        x, weight = x.to(self.weight.dtype), self.weight
+        if (
+            x.is_cpu and weight.is_contiguous() and len(weight) > x.shape[-1]
+        ):  # faster with the long side first
+            y: Tensor = (weight @ x.flatten(0, -2).T).T.unflatten(0, x.shape[:-1])
+        else:
+            y = F.linear(x, weight)
+        y = y.to(widened(weight.dtype))
         return y if self.bias is None else y.add_(self.bias)
 
 
@@ -81,9 +87,9 @@ class Attention:
             f(x).unflatten(-1, (self.heads, -1)).transpose(1, 2) for f in (self.query, self.key, self.value)
         )
         angles = torch.arange(x.shape[1], device=x.device)[:, None] * self.frequencies
-        dtype = self.query.weight.dtype
+        tables, dtype = (angles.cos(), angles.sin()), self.query.weight.dtype
         mixed = F.scaled_dot_product_attention(
-            rotate(q, angles).to(dtype), rotate(k, angles).to(dtype), v.to(dtype)
+            rotate(q, *tables).to(dtype), rotate(k, *tables).to(dtype), v.to(dtype)
         )
         return self.output(mixed.transpose(1, 2).flatten(2))
 

@@ -25,6 +25,9 @@ from tribe_weights.config import MODALITIES
 
 # Called with each stage's name: speech, text, audio, video. What it yields hears of that stage's progress.
 Stages = Callable[[str], AbstractContextManager[Progress]]
+# On a CPU the video comes last, so that other errors do not wait hours for it. On a GPU it runs while the
+# sound is being decoded.
+_ORDER_ON_A_GPU = ("text", "video", "audio")
 
 
 class Extractor:
@@ -35,7 +38,6 @@ class Extractor:
         self._residents, self._cache = Residents(runtime), cache
 
     def extract(self, stimulus: RawStimulus, stages: Stages) -> Features:
-        """The shorter stages come first, so that their errors do not wait for the video."""
         modalities = self._readable(stimulus)
         self.catalogue.check(modalities, stimulus.needs_recognition)
         words, words_from, language = stimulus.words, stimulus.words_from, stimulus.language
@@ -55,8 +57,9 @@ class Extractor:
             _tell_about_words(stimulus, words, language, is_all=len(jobs) == 1)
 
         arrays, extractors = {}, {"words": words_from} if words and words_from else {}
-        jobs = {name: job for name, job in jobs.items() if job}
         runtime = self._residents.runtime
+        order = _ORDER_ON_A_GPU if runtime.device.type == "cuda" else MODALITIES
+        jobs = {name: jobs[name] for name in order if jobs.get(name)}
         with ExitStack() as decoders:
             for name in jobs.keys() - {"text"}:  # these decode while the stages before them run
                 jobs[name].prepare(decoders)

@@ -23,6 +23,7 @@ from tribe_weights.backbones import Backbone
 from tribe_weights.recipes import Groups
 
 _ROWS_A_SECOND, _BLOCK_PARAMETERS = 50, 23
+_CHUNKS_AHEAD = 32  # of 4 MB each
 
 
 def operations_for(backbone: Backbone, seconds: float) -> float:
@@ -49,7 +50,9 @@ class AudioJob:
     def prepare(self, stack: ExitStack) -> None:
         """Start decoding, on a thread that ends with the stack."""
         self._waves = (
-            stack.enter_context(ahead(waves(self._media, self._left), 1)) if self._left else iter(())
+            stack.enter_context(ahead(waves(self._media, self._left), _CHUNKS_AHEAD))
+            if self._left
+            else iter(())
         )
 
     def run(self, progress: Progress) -> Array:

@@ -17,7 +17,7 @@ from tribe.stimuli.extractors.mel import mel_rows
 from tribe_weights.backbones import Backbone
 from tribe_weights.recipes import Groups
 
-_QUERY_BLOCK = 512
+_CPU_QUERIES, _GPU_QUERIES = 128, 1536  # at a time: a CPU's bias fits its cache, and a GPU gets enough work
 
 
 class SoundEncoder:
@@ -59,11 +59,18 @@ class SoundEncoder:
         )
         by_distance = F.linear(q * q.shape[-1] ** -0.5, attention.distance_embedding.weight)
         before, after = config.left_max_position_embeddings, config.right_max_position_embeddings
-        places, blocks = torch.arange(x.shape[1], device=x.device), []
-        for first in range(0, len(places), _QUERY_BLOCK):
-            block = slice(first, first + _QUERY_BLOCK)
-            distances = (places - places[block, None]).clamp(-before, after) + before
-            bias = by_distance[:, :, block].gather(3, distances.expand(*q.shape[:2], -1, -1))
+        length, size = x.shape[1], _CPU_QUERIES if x.is_cpu else _GPU_QUERIES
+        places, blocks = torch.arange(length, device=x.device), []
+        room = q.new_empty(
+            *q.shape[:2], min(size, length), length + -length % 16
+        )  # or SDPA copies it to align it
+        for first in range(0, length, size):
+            block, near = slice(first, first + size), slice(max(0, first - before), first + size + after)
+            own = by_distance[:, :, block]
+            bias = room[:, :, : own.shape[2], :length]
+            bias[..., : near.start], bias[..., near.stop :] = own[..., :1], own[..., -1:]
+            distances = (places[near] - places[block, None]).clamp(-before, after) + before
+            bias[..., near] = own.gather(3, distances.expand(*q.shape[:2], -1, -1))
             blocks.append(F.scaled_dot_product_attention(q[:, :, block], k, v, bias))
         out: Tensor = attention.linear_out(torch.cat(blocks, dim=2).transpose(1, 2).flatten(2))
         return out

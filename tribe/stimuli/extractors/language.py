@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from tribe.network.runtime import DTYPES, Runtime
 from tribe.stimuli.extractors.contexts import Context
+from tribe.stimuli.extractors.llama import llama_states
 from tribe.stimuli.extractors.loading import narrow_products, placed, pretrained, pretrained_model
 from tribe.stimuli.extractors.tokens import token_ids
 from tribe_weights.backbones import Backbone
@@ -121,6 +122,12 @@ class WordEncoder:
             add(state, inputs[0])
 
         ids = torch.tensor(batch.ids, device=device).view(batch.n_rows, -1)
+        if self._model.config.model_type == "llama":
+            for state, values in enumerate(
+                llama_states(self._model, ids, self._runtime, **self._tree(batch))
+            ):
+                add(state, values)
+            return sums
         with ExitStack() as hooks, narrow_products(self._runtime):
             for state, block in enumerate(self._blocks):
                 hooks.enter_context(block.register_forward_pre_hook(partial(on_entry, state)))
