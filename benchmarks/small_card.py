@@ -11,7 +11,7 @@ import torch
 import tribe
 from figures import Figure, duration, seconds_for
 from films import write_film
-from stand_ins import Bench
+from stand_ins import Bench, prose
 from tribe.errors import noting
 
 SECONDS, CARD_BYTES = 180, 8e9
@@ -28,8 +28,10 @@ def measure(bench: Bench) -> list[Figure]:
     film = write_film(bench.folder / "talk.mp4", SECONDS, 360, speech[0])
     models = {"text_model": bench.text, "audio_model": bench.audio, "video_model": bench.video}
     model = tribe.load("untrained", cache=False, speech_model=bench.speech, **models)  # type: ignore[arg-type]
-    excerpt = write_film(bench.folder / "excerpt.mp4", 8, 360, speech[0])
+    excerpt = write_film(bench.folder / "excerpt.mp4", 7, 360, speech[0])
     excerpt.with_suffix(".tsv").unlink()
+
+    (essay := bench.folder / "essay.txt").write_text(" ".join(prose(1060)))  # which takes the largest batches
 
     def outside_the_allocator() -> int:
         free, total = torch.cuda.mem_get_info()
@@ -45,7 +47,7 @@ def measure(bench: Bench) -> list[Figure]:
         with noting([], quietly=True):
             model.predict(excerpt)
             seconds = seconds_for(lambda: model.predict(film).save(bench.folder / "talk.nii.gz"))
-            model.predict(excerpt)  # now with other backbones on the card
+            model.predict(essay)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     used = (torch.cuda.max_memory_reserved() + outside_the_allocator()) / 1e9

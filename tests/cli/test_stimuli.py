@@ -30,7 +30,8 @@ def test_a_video_becomes_a_nifti_and_says_what_was_used(run, files):
     sidecar = json.loads(Path("film.json").read_text())
     assert (sidecar["TaskName"], sidecar["Extractors"]["words"]) == ("film", "film.tsv")
     assert files() == ["clip.npz", "film.json", "film.mp4", "film.nii.gz", "film.tsv"]
-    assert run("predict", "film.mp4", "-o", "film.nii.gz").err == result.err  # its sidecar is no transcript
+    again = run("predict", "film.mp4", "-o", "film.nii.gz")  # its sidecar is no transcript
+    assert again.err.splitlines() == [line for line in result.err.splitlines() if "Compiling" not in line]
 
 
 def test_extracting_needs_only_the_config_and_gives_the_same_prediction(run, media_weights):

@@ -6,7 +6,7 @@ import torch
 from tribe_kernels import tiles
 from tribe_kernels.ops import _registry
 
-SENTINEL, MARGIN = -1024, 4096
+SENTINEL, MARGIN = -384, 4096  # every type can hold it, fp8 too
 UNWRITTEN = -77  # in integers; floats start as NaN
 
 
@@ -30,8 +30,8 @@ def guarded_outputs(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "new_empty_strided", new_empty_strided)
     yield
     for buffer in buffers:
-        assert (buffer[:MARGIN] == SENTINEL).all()
-        assert (buffer[-MARGIN:] == SENTINEL).all()
+        assert (buffer[:MARGIN].float() == SENTINEL).all()
+        assert (buffer[-MARGIN:].float() == SENTINEL).all()
 
 
 @pytest.fixture(params=["kernels", "reference"])

@@ -19,7 +19,7 @@ from tribe.network.windows import Windows, stacked
 from tribe.prediction import Progress
 from tribe_weights import Checkpoint
 
-MAX_BATCH = {"cuda": 64, "mps": 8, "cpu": 2}  # larger batches are no faster per window
+MAX_BATCH = {"cuda": 64, "mps": 8, "cpu": 4}  # larger batches are no faster per window
 
 
 class Network(Protocol):

@@ -18,6 +18,7 @@ from tribe_weights.backbones import Backbone
 from tribe_weights.recipes import Groups
 
 _CPU_QUERIES, _GPU_QUERIES = 128, 1536  # at a time: a CPU's bias fits its cache, and a GPU gets enough work
+_CPU_ROWS = 750  # through a feed-forward layer at a time, which saves memory and costs no speed
 
 
 class SoundEncoder:
@@ -41,14 +42,21 @@ class SoundEncoder:
         kept = torch.from_numpy(rows).to(inputs.device)
         with narrow_products(self._runtime):
             x = self._model.feature_projection(inputs)[0].float()
-            states = [x[0, kept]]
-            for layer in self._model.encoder.layers:
-                x = x + 0.5 * layer.ffn1(layer.ffn1_layer_norm(x))
-                x = x + self._attend(layer.self_attn, layer.self_attn_layer_norm(x))
-                x = x + _convolve(layer.conv_module, x)
-                x = layer.final_layer_norm(x + 0.5 * layer.ffn2(layer.ffn2_layer_norm(x)))
-                states.append(x[0, kept])
-        return torch.stack([torch.stack([states[state] for state in group]).mean(0).T for group in groups])
+            sums: Tensor = x.new_zeros(len(groups), steps, x.shape[2])
+            for state, layer in enumerate([None, *self._model.encoder.layers]):
+                x = self._block(layer, x) if layer else x
+                for group, total in zip(groups, sums, strict=True):
+                    if state in group:
+                        total += x[0, kept]
+        return sums.mT / sums.new_tensor(list(map(len, groups)))[:, None, None]
+
+    def _block(self, layer: Any, x: Tensor) -> Tensor:
+        _add_feed_forward(layer.ffn1, layer.ffn1_layer_norm, x)
+        x += self._attend(layer.self_attn, layer.self_attn_layer_norm(x))
+        x += _convolve(layer.conv_module, x)
+        _add_feed_forward(layer.ffn2, layer.ffn2_layer_norm, x)
+        normed: Tensor = layer.final_layer_norm(x)
+        return normed
 
     def _attend(self, attention: Any, x: Tensor) -> Tensor:
         """Distances are clamped to a few dozen, so each query meets those once and looks the rest up."""
@@ -74,6 +82,11 @@ class SoundEncoder:
             blocks.append(F.scaled_dot_product_attention(q[:, :, block], k, v, bias))
         out: Tensor = attention.linear_out(torch.cat(blocks, dim=2).transpose(1, 2).flatten(2))
         return out
+
+
+def _add_feed_forward(module: Any, norm: Any, x: Tensor) -> None:
+    for rows in x.split(_CPU_ROWS, dim=1) if x.is_cpu else [x]:
+        rows.add_(module(norm(rows)), alpha=0.5)
 
 
 def _convolve(module: Any, x: Tensor) -> Tensor:

@@ -37,8 +37,10 @@ class _Pass(NamedTuple):
 
 class WordEncoder:
     def __init__(self, model: Any, tokenizer: Any, runtime: Runtime) -> None:
+        config, self._llama_embeddings = model.config, None
+        if config.model_type == "llama":  # they stay in their file, since an 8 GB card has no room to spare
+            self._llama_embeddings, model.embed_tokens = model.embed_tokens, None
         self._model, self._tokenizer, self._runtime = placed(model, runtime), tokenizer, runtime
-        config = model.config
         lists = (module for module in model.modules() if isinstance(module, nn.ModuleList))
         self._blocks = next(blocks for blocks in lists if len(blocks) == config.num_hidden_layers)
         self._can_branch = config.model_type in _PLAIN_ATTENTION and not getattr(
@@ -121,17 +123,18 @@ class WordEncoder:
         def on_entry(state: int, block: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             add(state, inputs[0])
 
-        ids = torch.tensor(batch.ids, device=device).view(batch.n_rows, -1)
-        if self._model.config.model_type == "llama":
+        ids = torch.tensor(batch.ids).view(batch.n_rows, -1)
+        if self._llama_embeddings is not None:
+            embedded = self._llama_embeddings(ids).to(device).float()
             for state, values in enumerate(
-                llama_states(self._model, ids, self._runtime, **self._tree(batch))
+                llama_states(self._model, embedded, self._runtime, **self._tree(batch))
             ):
                 add(state, values)
             return sums
         with ExitStack() as hooks, narrow_products(self._runtime):
             for state, block in enumerate(self._blocks):
                 hooks.enter_context(block.register_forward_pre_hook(partial(on_entry, state)))
-            embedded = self._model.get_input_embeddings()(ids).float()
+            embedded = self._model.get_input_embeddings()(ids.to(device)).float()
             out = self._model(inputs_embeds=embedded, use_cache=False, **self._tree(batch))
             add(len(self._blocks), out.last_hidden_state)
         return sums

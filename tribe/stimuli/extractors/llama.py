@@ -13,21 +13,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tribe.network import plain
-from tribe.network.runtime import Runtime
+from tribe.network.runtime import DTYPES, Runtime
 from tribe_kernels import rope
 
 
 def llama_states(
     model: Any,
-    ids: Tensor,
+    x: Tensor,
     runtime: Runtime,
     attention_mask: Tensor | None = None,
     position_ids: Tensor | None = None,
 ) -> Iterator[Tensor]:
-    """fp32 (batch, tokens, width): what enters each block, then the normed output. It is causal by default."""
-    embedded = model.embed_tokens(ids)
-    x, config = embedded.float(), model.config
-    positions = torch.arange(ids.shape[1], device=ids.device)[None] if position_ids is None else position_ids
+    """From embeddings, fp32 (batch, tokens, width): what enters each block, then the normed output."""
+    config, dtype = model.config, DTYPES[runtime.precision]
+    positions = torch.arange(x.shape[1], device=x.device)[None] if position_ids is None else position_ids
     cos, sin = (table[0].chunk(2, dim=-1)[0].contiguous() for table in model.rotary_emb(x, positions))
     sharing = config.num_attention_heads // config.num_key_value_heads
 
@@ -35,11 +34,11 @@ def llama_states(
         return F.rms_norm(x, x.shape[-1:], norm.weight, config.rms_norm_eps)
 
     def rotated(heads: Tensor) -> Tensor:
-        return (rope if runtime.backend == "triton" else plain.rotate)(heads, cos, sin).to(embedded.dtype)
+        return (rope if runtime.backend == "triton" else plain.rotate)(heads, cos, sin).to(dtype)
 
     for layer in model.layers:
         yield x
-        attention, h = layer.self_attn, normed(layer.input_layernorm).to(embedded.dtype)
+        attention, h = layer.self_attn, normed(layer.input_layernorm).to(dtype)
         q, k, v = (
             product(h).unflatten(-1, (-1, attention.head_dim)).transpose(1, 2)
             for product in (attention.q_proj, attention.k_proj, attention.v_proj)
@@ -49,5 +48,5 @@ def llama_states(
             rotated(q), k, v, attention_mask, is_causal=attention_mask is None
         )
         x = x + attention.o_proj(mixed.transpose(1, 2).flatten(2))
-        x = x + layer.mlp(normed(layer.post_attention_layernorm).to(embedded.dtype))
+        x = x + layer.mlp(normed(layer.post_attention_layernorm).to(dtype))
     yield normed(model.norm)

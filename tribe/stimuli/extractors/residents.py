@@ -68,7 +68,9 @@ class Residents:
         build: Callable[[Backbone, Runtime], Encoder],
         work: Callable[[Encoder], Result],
     ) -> Result:
-        """After an overflow the backbone stays in fp32. If memory runs out, the others make room."""
+        """After an overflow the backbone stays in fp32. If memory runs out, the others make room, and then it
+        is loaded afresh, since it may lie scattered over blocks that they left."""
+        was_cleared = False
         while True:
             runtime = replace(self.runtime, precision="fp32") if backbone in self._widened else self.runtime
             try:
@@ -85,10 +87,12 @@ class Residents:
                 self._widened.add(backbone)
                 del self._loaded[backbone]
             except torch.OutOfMemoryError as error:
-                if not self._loaded.keys() - {backbone}:
+                if was_cleared:
                     raise TribeError(
                         f"{runtime.device} has too little memory for {backbone.name} in {runtime.precision}; "
                         "free some, or use the cpu device"
                     ) from error
-                self._loaded = {key: encoder for key, encoder in self._loaded.items() if key == backbone}
+                was_cleared = not (self._loaded.keys() - {backbone} and backbone in self._loaded)
+                self._loaded = {} if was_cleared else {backbone: self._loaded[backbone]}
             gc.collect()  # hooks and tracebacks hold the old weights in cycles
+            torch.cuda.empty_cache()
