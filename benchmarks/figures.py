@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import statistics
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -71,11 +72,11 @@ def _wait() -> None:
 
 @functools.cache
 def product_rate(device: str) -> float:
-    """Operations a second in one large product, for long enough that a card's power limit counts."""
-    size, dtype, repeats = (8192, torch.float16, 600) if device == "cuda" else (2048, torch.float32, 10)
+    """Operations a second in one large product: a card's under its power limit, and a CPU's best."""
+    size, dtype = (8192, torch.float16) if device == "cuda" else (2048, torch.float32)
     x = torch.randn(size, size, device=device, dtype=dtype)
-    seconds_for(lambda: x @ x.T, repeats)
-    return 2 * size**3 / seconds_for(lambda: x @ x.T, repeats)
+    times = [seconds_for(lambda: x @ x.T, 30 if device == "cuda" else 1) for _ in range(40)]
+    return 2 * size**3 / (statistics.mean(times[20:]) if device == "cuda" else min(times))
 
 
 def machine(device: str) -> str:

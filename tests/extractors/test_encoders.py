@@ -167,7 +167,14 @@ def test_words_whose_punctuation_merges_or_leads(small_backbones, precision):
     assert words_error(small_backbones.text, words, ((0, 1), (2,)), precision) < LIMITS[precision]
 
 
-def test_words_beyond_the_context_limit(small_backbones):
+@pytest.mark.parametrize("most_rows", [99, 1])
+def test_words_beyond_the_context_limit_in_batches_that_fit(small_backbones, monkeypatch, most_rows):
+    def short_of_memory(encoder, batch, *rest, run=WordEncoder._run):
+        if batch.n_rows > most_rows:
+            raise torch.OutOfMemoryError
+        return run(encoder, batch, *rest)
+
+    monkeypatch.setattr(WordEncoder, "_run", short_of_memory)
     words = stand_ins.prose(1040)
     assert words_error(small_backbones.text, words, ((1,), (2,)), "fp32", slice(1015, None)) < LIMITS["fp32"]
 

@@ -41,6 +41,7 @@ class WordEncoder:
         if config.model_type == "llama":  # they stay in their file, since an 8 GB card has no room to spare
             self._llama_embeddings, model.embed_tokens = model.embed_tokens, None
         self._model, self._tokenizer, self._runtime = placed(model, runtime), tokenizer, runtime
+        self._batch_tokens = _BATCH_TOKENS  # halved when memory runs out
         lists = (module for module in model.modules() if isinstance(module, nn.ModuleList))
         self._blocks = next(blocks for blocks in lists if len(blocks) == config.num_hidden_layers)
         self._can_branch = config.model_type in _PLAIN_ATTENTION and not getattr(
@@ -54,14 +55,20 @@ class WordEncoder:
 
     def __call__(self, text: str, contexts: Sequence[Context], groups: Groups) -> Tensor:
         """(words, groups, width), as if each context ran alone."""
-        device = self._runtime.device
+        device, tokens = self._runtime.device, self._tokens(text, contexts)
         vectors = torch.zeros(len(contexts), len(groups), self._model.config.hidden_size, device=device)
-        for batch in self._passes(self._tokens(text, contexts)):
-            most = max(map(len, batch.owners.values()))
-            places = torch.tensor([own + [-1] * (most - len(own)) for own in batch.owners.values()]).to(
-                device
-            )
-            vectors[list(batch.owners)] = self._run(batch, places, groups)
+        while tokens:
+            for batch in self._passes(tokens):
+                most = max(map(len, batch.owners.values()))
+                places = torch.tensor([own + [-1] * (most - len(own)) for own in batch.owners.values()])
+                try:
+                    vectors[list(batch.owners)] = self._run(batch, places.to(device), groups)
+                except torch.OutOfMemoryError:
+                    if batch.n_rows == 1:
+                        raise
+                    self._batch_tokens = len(batch.ids) // 2
+                    break
+                tokens = {word: own for word, own in tokens.items() if word not in batch.owners}
         return vectors
 
     def _tokens(self, text: str, contexts: Sequence[Context]) -> dict[int, _Tokens]:
@@ -79,14 +86,14 @@ class WordEncoder:
     def _passes(self, tokens: dict[int, _Tokens]) -> Iterator[_Pass]:
         """One pass over the last context serves all that are its prefix. Those that differ only at their end,
         where punctuation merges, branch off it. The rest run in batches."""
-        if not tokens:
-            return
         trunk = tokens[max(tokens)].ids
         shared_pass, alone = _Pass(list(trunk), 1, {}, []), []
         for word, (ids, owned) in tokens.items():
             lengths = range(len(ids), max(0, len(ids) - _LONGEST_BRANCH * self._can_branch - 1), -1)
             shared = next((length for length in lengths if ids[:length] == trunk[:length]), None)
-            if shared is None or len(shared_pass.ids) + len(ids) - shared > max(_BATCH_TOKENS, len(trunk)):
+            if shared is None or len(shared_pass.ids) + len(ids) - shared > max(
+                self._batch_tokens, len(trunk)
+            ):
                 alone.append(word)
                 continue
             shift = len(shared_pass.ids) - shared
@@ -99,7 +106,7 @@ class WordEncoder:
         alone.sort(key=lambda word: -len(tokens[word].ids))
         while alone:
             width = len(tokens[alone[0]].ids)
-            count = max(1, _BATCH_TOKENS // width)
+            count = max(1, self._batch_tokens // width)
             words, alone = alone[:count], alone[count:]
             batch = _Pass([], len(words), {}, [])
             for word in words:  # padded on the right, which a causal model never looks at
