@@ -21,7 +21,7 @@ lint: $(VENV)/installed-lint
 	$(BIN)/mypy
 
 benchmark: $(VENV)/installed-benchmark
-	$(BIN)/python benchmarks/targets.py
+	$(BIN)/python benchmarks/targets.py --device cuda
 	$(BIN)/python benchmarks/targets.py --device cpu
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/pictures.py

@@ -91,12 +91,14 @@ def machine(device: str) -> str:
 
 
 def record(figures: Iterable[Figure], device: str) -> None:
-    """Replace the rows of these figures, and redraw the chart from the whole table."""
+    """Replace these figures' rows, drop those of another machine, and redraw the chart."""
     page, place = DOCS / "performance.md", "GPU" if device == "cuda" else "CPU"
     text = page.read_text(encoding="utf-8")
     if not (table := _TABLE.search(text)):
         raise SystemExit(f"{page} has lost its table")
-    rows = [*table[1].splitlines(), *(figure.row(place) for figure in figures)]
+    is_same = f"- **{place}**: {machine(device).rpartition(';')[0]};" in text  # but for the measured rate
+    kept = [row for row in table[1].splitlines() if is_same or not row.endswith(f"| {place} |")]
+    rows = [*kept, *(figure.row(place) for figure in figures)]
     newest = {(cells[0], cells[-1]): (row, cells) for row in rows for cells in [row[2:-2].split(" | ")]}
     ordered = sorted(newest.values(), key=lambda entry: entry[1][-1] == "CPU")
     text = text[: table.start(1)] + "".join(f"{row}\n" for row, _ in ordered) + text[table.end(1) :]

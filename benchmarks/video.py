@@ -30,7 +30,8 @@ from tribe_weights.recipes import PUBLISHED_RECIPES
 
 GROUPS = PUBLISHED_RECIPES["video"].groups(40)
 SECONDS = 60
-FP16_LIMIT = 5e-3
+STOCK_LIMIT = 5e-2
+LIMITS = {"fp16": 5e-3, "fp8": 2**-3}  # on seeded weights, fp8 shows e4m3's whole rounding
 
 
 def stock_means(encoder: Any, layers: list[Any], pixels: Tensor) -> Tensor:
@@ -81,8 +82,8 @@ def clip(bench: Bench) -> list[Figure]:
         print(f"{name}: {duration(seconds[name])} ({spread}), error {errors[name]:.1e}")
     for name in ours if bench.profile else ():
         print_profile(name, runs[name], repeats=10)
-    if not errors["fp16"] < FP16_LIMIT:
-        raise SystemExit("ours is wrong")
+    if not all(error < LIMITS.get(name, STOCK_LIMIT) for name, error in errors.items()):
+        raise SystemExit("a result is wrong")
     best = min(seconds[name] for name in runs.keys() - ours.keys())
     floor = video.operations_for(backbones.find(folder, "video"), 0.5) / product_rate("cuda")
     return [
@@ -145,9 +146,13 @@ def job(bench: Bench) -> list[Figure]:
     for name, times in stages.items():
         print(f"  {name}: {statistics.median(times[1:]):.2f} s, {statistics.median(times[1:]) / seconds:.1%}")
     print(f"GPU memory: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB reserved at most")
-    operations = video.operations_for(backbones.find(bench.video, "video"), SECONDS)
-    operations += audio.operations_for(backbones.find(bench.audio, "audio"), SECONDS)
-    over_floor = seconds * product_rate("cuda") / operations
+    floors = {
+        name: job.operations_for(backbones.find(models[f"{name}_model"], name), SECONDS)
+        / product_rate("cuda")
+        for name, job in (("video", video), ("audio", audio))
+    }
+    print("floors:", ", ".join(f"{name} {duration(floor)}" for name, floor in floors.items()))
+    over_floor = seconds / sum(floors.values())
     return [
         Figure("60 s of 1080p, file to NIfTI", duration(seconds), "", seconds, 9, "s", True, over_floor),
         Figure("its GPU's time at work", "", "", statistics.mean(samples), 90, "%"),

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,12 @@ class Source:
     sha256: str  # of their bytes, one file after the other
 
     @classmethod
-    def of(cls, paths: Sequence[Path], digest: Any = None) -> Source:
-        """`digest` is a SHA-256 to go on with."""
+    def of(cls, paths: Sequence[Path], digest: Any = None, stop: Event | None = None) -> Source:
+        """`digest` is a SHA-256 to go on with. After `stop`, the result is of no use."""
         digest = digest or hashlib.sha256()
         for path in paths:
             with path.open("rb") as file:
-                while chunk := file.read(2**20):
+                while (chunk := file.read(2**20)) and not (stop and stop.is_set()):
                     digest.update(chunk)
         return cls(tuple(paths), digest.hexdigest())
 

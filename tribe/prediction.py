@@ -49,6 +49,10 @@ class Provenance:
         return ", ".join(causes) or None
 
     @property
+    def _has_fp8_video(self) -> bool:
+        return str((self.extractors or {}).get("video")).endswith(" in fp8")
+
+    @property
     def _files(self) -> list[str]:
         """The names in `stimulus`. Only a comma that follows a suffix parts two."""
         return re.findall(r"(.+?(?:\.\w+|\Z))(?:, |\Z)", self.stimulus or "", re.DOTALL)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Generic, Self, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -35,22 +35,31 @@ def sharing_cores(sharers: int) -> Iterator[None]:
         _sharers.reset(token)
 
 
-@contextmanager
-def ahead(items: Generator[Item, None, None], depth: int) -> Iterator[Iterator[Item]]:
-    """The same items, made on another thread from now on, at most `depth` ahead. None is no item."""
-    thread = ThreadPoolExecutor(1)
+class Ahead(Generic[Item]):
+    """The same items, made on another thread from the start, at most `depth` ahead. None is no item."""
 
-    def taken() -> Iterator[Item]:
-        while (item := pending.popleft().result()) is not None:
-            pending.append(thread.submit(next, items, None))
-            yield item
+    def __init__(self, items: Generator[Item, None, None], depth: int) -> None:
+        self._items, self._thread = items, ThreadPoolExecutor(1)
+        self._pending = deque(self._thread.submit(next, items, None) for _ in range(depth))
 
-    try:
-        pending = deque(thread.submit(next, items, None) for _ in range(depth))
-        yield taken()
-    finally:
-        thread.shutdown(cancel_futures=True)
-        items.close()
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Item:
+        self._pending.append(self._thread.submit(next, self._items, None))
+        if (item := self._pending.popleft().result()) is None:
+            raise StopIteration
+        return item
+
+    def check(self) -> None:
+        """Raise now an error that lies ahead."""
+        for future in self._pending:
+            if future.done():
+                future.result()
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        self._items.close()
 
 
 def mapped(

@@ -137,6 +137,12 @@ def test_a_window_that_outlasts_a_prediction_gets_a_warning():
         tribe.contrast(group(0, 1)[0], group(1, 1, rows=4)[0], window=(1, 4))
 
 
+def test_mixing_fp8_with_another_precision_gets_a_warning():
+    rough = Prediction(group(0, 1)[0].data, provenance=Provenance(extractors={"video": "lab/vit in fp8"}))
+    with pytest.warns(TribeWarning, match="video in fp8"):
+        tribe.contrast(rough, group(1, 1)[0])
+
+
 ONE, TWO = group(0, 1)[0], group(1, 2)
 
 

@@ -54,14 +54,18 @@ def encoded(encoder, role, folder, precision, *arguments, backend="torch"):
         return encoder.load(backbones.find(folder, role), runtime)(*arguments).cpu().numpy()
 
 
-def clip_error(folder, crop, groups, precision, backend):
-    # Noise over a smooth pattern, so that tokens differ by place and time.
+def patterned_clip(crop):
+    """Noise over a smooth pattern, so that tokens differ by place and time."""
     generator = torch.Generator().manual_seed(0)
     coarse = torch.rand(1, 3, 8, 6, 6, generator=generator)
     smooth = torch.nn.functional.interpolate(coarse, (64, crop, crop), mode="trilinear")[0].permute(
         1, 2, 3, 0
     )
-    clip = (200 * smooth + 55 * torch.rand(smooth.shape, generator=generator)).to(torch.uint8).contiguous()
+    return (200 * smooth + 55 * torch.rand(smooth.shape, generator=generator)).to(torch.uint8).contiguous()
+
+
+def clip_error(folder, crop, groups, precision, backend):
+    clip = patterned_clip(crop)
     got = encoded(ClipEncoder, "video", folder, precision, clip, groups, backend=backend)
     return oracles.worst_error(got, oracles.clip_vectors(folder, clip, groups, DEVICE))
 
@@ -167,14 +171,7 @@ def test_words_whose_punctuation_merges_or_leads(small_backbones, precision):
     assert words_error(small_backbones.text, words, ((0, 1), (2,)), precision) < LIMITS[precision]
 
 
-@pytest.mark.parametrize("most_rows", [99, 1])
-def test_words_beyond_the_context_limit_in_batches_that_fit(small_backbones, monkeypatch, most_rows):
-    def short_of_memory(encoder, batch, *rest, run=WordEncoder._run):
-        if batch.n_rows > most_rows:
-            raise torch.OutOfMemoryError
-        return run(encoder, batch, *rest)
-
-    monkeypatch.setattr(WordEncoder, "_run", short_of_memory)
+def test_words_beyond_the_context_limit(small_backbones):
     words = stand_ins.prose(1040)
     assert words_error(small_backbones.text, words, ((1,), (2,)), "fp32", slice(1015, None)) < LIMITS["fp32"]
 
@@ -223,6 +220,13 @@ def test_vit_g(tmp_path, record_property):
             f"{precision} {backend}", error := clip_error(folder, 256, groups, precision, backend)
         )
         assert error < limit
+    if torch.cuda.get_device_capability() >= (8, 9):
+        got, simulated = (
+            encoded(ClipEncoder, "video", folder, "fp8", patterned_clip(256), groups, backend=backend)
+            for backend in ("triton", "torch")
+        )
+        record_property("fp8 against its simulation", gap := oracles.worst_error(got, simulated))
+        assert gap < 2e-2
 
 
 @pytest.mark.gpu

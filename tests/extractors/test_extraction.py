@@ -8,14 +8,16 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+import stand_ins
 import tribe
 from checkpoints import BACKBONE_DIMS, extractor_settings, write_checkpoint
 from oracles import worst_error
 from synthetic_media import grey, tone, write_film, write_media
 from tribe import TribeError, TribeWarning
-from tribe.stimuli import as_features
-from tribe.stimuli.extractors import jobs
+from tribe.stimuli import as_features, extraction
+from tribe.stimuli.extractors import audio, jobs, video
 from tribe.stimuli.extractors.conformer import SoundEncoder
+from tribe.stimuli.extractors.language import WordEncoder
 from tribe.stimuli.extractors.vjepa import ClipEncoder
 
 WORDS = (("Hello", 0.25, 0.5), ("there.", 1.0, 0.5))
@@ -173,6 +175,60 @@ def test_backbones_take_turns_when_memory_is_short(model, tmp_path, monkeypatch)
         model.extract(film, modalities="video")
     room = 1
     assert len(model.extract(film, words=WORDS).arrays) == 3
+
+
+def test_a_batch_of_contexts_shrinks_only_after_the_other_backbones_have_left(model, tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text(" ".join(stand_ins.prose(1031)))
+    model.extract(write_film(tmp_path / "a.mp4"), modalities="audio")
+    run, failures = WordEncoder._run, []
+
+    def crowded(encoder, batch, *rest):
+        if batch.n_rows > 2:
+            failures.append(len(model._extractor._residents._loaded))
+            raise torch.OutOfMemoryError
+        return run(encoder, batch, *rest)
+
+    monkeypatch.setattr(WordEncoder, "_run", crowded)
+    with pytest.warns(TribeWarning, match="short of memory"):
+        assert model.extract(tmp_path / "a.txt").text[..., -2].any()
+    assert failures[:2] == [2, 1]
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setitem(video._QUEUED, "cpu", video._QUEUED["cuda"])
+    monkeypatch.setitem(extraction._ORDERS, "cpu", extraction._ORDERS["cuda"])
+
+
+def test_queued_clips_keep_their_order_through_an_overflow(media_weights, tmp_path, monkeypatch, request):
+    film, encode, calls = write_film(tmp_path / "a.mp4", 3), ClipEncoder.__call__, []
+    expected = (
+        tribe.load(media_weights, precision="fp32", cache=False).extract(film, modalities="video").video
+    )
+    request.getfixturevalue("as_on_a_gpu")
+
+    def overflowing(encoder, *given):
+        calls.append(encoder._dtype)
+        return encode(encoder, *given) * (torch.inf if len(calls) > 2 and calls[-1] == torch.float16 else 1)
+
+    monkeypatch.setattr(ClipEncoder, "__call__", overflowing)
+    with pytest.warns(TribeWarning, match="overflowed in fp16"):
+        got = tribe.load(media_weights, precision="fp16", cache=False).extract(film, modalities="video").video
+    np.testing.assert_allclose(got[..., 2:], expected[..., 2:], atol=1e-5)
+    np.testing.assert_allclose(got[..., :2], expected[..., :2], atol=1e-2)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_damaged_sound_does_not_wait_for_the_video(model, tmp_path, monkeypatch, counted):
+    def damaged(*given):
+        raise TribeError("the sound is damaged")
+        yield
+
+    monkeypatch.setattr(audio, "waves", damaged)
+    clips = counted(ClipEncoder)
+    with pytest.raises(TribeError, match="the sound is damaged"):
+        model.extract(write_film(tmp_path / "a.mp4", 8), modalities="audio,video")
+    assert 0 < len(clips) < 8
 
 
 def test_a_long_wait_on_a_cpu_is_announced_first_and_not_once_it_is_cached(

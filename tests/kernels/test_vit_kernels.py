@@ -72,16 +72,13 @@ def test_attention_is_right_however_far_the_scores_spread(randn, served, spread)
 def test_attending_at_any_size(randn, rows, heads, head_dim, dtype):
     qkv, angles = randn(rows, 3, heads, head_dim, dtype=dtype), randn(rows, head_dim, scale=3)
     expected = reference.attend(qkv.double(), angles.cos().double(), angles.sin().double())
-    assert_close(
-        fused.attend(qkv, angles.cos(), angles.sin()),
-        expected,
-        torch.float32 if dtype == torch.float32 else torch.bfloat16,
-        roundings=2,
-    )
+    has_bf16_values = dtype == torch.float16 and attention.fits(rows, head_dim)
+    got = fused.attend(qkv, angles.cos(), angles.sin())
+    assert_close(got, expected, torch.bfloat16 if has_bf16_values else dtype, roundings=2)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("rows", "n_in", "n_out"), [(130, 48, 80), (8192, 1408, 6144)])
+@pytest.mark.parametrize(("rows", "n_in", "n_out"), [(130, 48, 80), (8192, 1408, 6144), (8192, 6144, 1408)])
 def test_the_fp8_ops_round_as_their_references(randn, served, rows, n_in, n_out):
     if architecture(served) < 89:
         pytest.skip("needs fp8")

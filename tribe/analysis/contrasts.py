@@ -64,6 +64,8 @@ def contrast(
         _check_groups(first, second)
     if len(weights := {made.weights for made in first.provenance + second.provenance} - {None}) > 1:
         warn(f"the predictions come from different weights: {', '.join(sorted(map(str, weights)))}")
+    if len({made._has_fp8_video for made in first.provenance + second.provenance}) > 1:
+        warn("only some of the predictions have their video in fp8, and that alone makes a difference")
     return Contrast(first, second.matched_to(first) if paired else second, paired, fdr, span)
 
 

@@ -178,7 +178,7 @@ def run(
             prediction = model._ablated(prediction, windows, subject_row)
     made = prediction.provenance
     used = made.modalities or ()
-    how = f"{model.device}, {made.backend}, {made.precision}"
+    how = f"{model.device}, {made.backend}, {made.precision}" + "; video in fp8" * made._has_fp8_video
     console.say(f"Predicted from {', '.join(used)} with {made.weights} ({how})")
     if absent := [name for name in model.config.inputs if name not in used]:
         console.say(f"Absent: {', '.join(absent)}")

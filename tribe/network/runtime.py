@@ -32,11 +32,11 @@ class Runtime:
         """Resolve each `auto`. A choice made by name runs or raises; it is never swapped."""
         if precision == "fp8":
             runtime = cls.choose(device, backend, "fp16", config)
-            if runtime.backend != "triton" or runtime.architecture < OLDEST_FOR_FP8:
-                raise TribeError(
-                    f"fp8 needs the triton backend on an NVIDIA GPU of sm_{OLDEST_FOR_FP8} or later "
-                    "(RTX 40, L4, H100); use another precision"
-                )
+            needs = f"the triton backend on an NVIDIA GPU of sm_{OLDEST_FOR_FP8} or later (RTX 40, L4, H100)"
+            if runtime.architecture < OLDEST_FOR_FP8:
+                raise TribeError(f"fp8 needs {needs}; use another precision")
+            if runtime.backend != "triton":
+                raise TribeError(f"fp8 needs {needs}, and the backend is torch: {runtime.reason}")
             return replace(runtime, fp8=True)
         place = _find_device(device)
         if precision == "auto":

@@ -21,7 +21,7 @@ from tribe.features import Source
 from tribe.staging import TEMPORARY, as_path, write_together
 from tribe_weights.backbones import Backbone
 
-FORMAT, FORMAT_VERSION = "cache", 1  # raise the version whenever the same key would get other numbers
+FORMAT, FORMAT_VERSION = "cache", 1  # raise the version when a key's numbers change by more than rounding
 KINDS = ("text", "audio", "video", "speech", "digests")
 _OURS = re.compile(rf"[0-9a-f]{{64}}\.npz|{TEMPORARY.pattern}")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import Any
 
 from tribe.errors import TribeError, warn, weights_errors
@@ -27,7 +28,7 @@ from tribe_weights.config import MODALITIES
 Stages = Callable[[str], AbstractContextManager[Progress]]
 # On a CPU the video comes last, so that other errors do not wait hours for it. On a GPU it runs while the
 # sound is being decoded.
-_ORDER_ON_A_GPU = ("text", "video", "audio")
+_ORDERS = {"cuda": ("text", "video", "audio")}
 
 
 class Extractor:
@@ -58,14 +59,14 @@ class Extractor:
 
         arrays, extractors = {}, {"words": words_from} if words and words_from else {}
         runtime = self._residents.runtime
-        order = _ORDER_ON_A_GPU if runtime.device.type == "cuda" else MODALITIES
+        order = _ORDERS.get(runtime.device.type, MODALITIES)
         jobs = {name: jobs[name] for name in order if jobs.get(name)}
         with ExitStack() as decoders:
             for name in jobs.keys() - {"text"}:  # these decode while the stages before them run
                 jobs[name].prepare(decoders)
             for name, job in jobs.items():
                 with stages(name) as progress:
-                    arrays[name] = job.run(progress)
+                    arrays[name] = job.run(partial(_report, progress, jobs.get("audio")))
                 precision = runtime.video_precision if name == "video" else runtime.precision
                 extractors[name] = f"{self.catalogue.find(name)} in {precision}"
         return Features(
@@ -110,6 +111,12 @@ class Extractor:
         announce_wait(
             sum(job.operations for job in jobs.values() if job), self._residents.runtime, stimulus.path
         )
+
+
+def _report(progress: Progress, sound: AudioJob | None, done: int, total: int) -> None:
+    if sound:
+        sound.check()
+    progress(done, total)
 
 
 def _tell_about_words(

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING
 
 from tribe.errors import TribeError, about, warn
@@ -94,11 +95,14 @@ def _open_with_words(
     suffix, wanted = path.suffix.lower(), modalities or MODALITIES
     if words is not None and "text" not in wanted:
         raise TribeError(f"{path}: --words has no effect unless --modalities includes text")
-    digest = hashlib.sha256()
+    digest, stop, is_image = hashlib.sha256(), Event(), suffix in kinds.IMAGE
     with ThreadPoolExecutor(1) as thread:  # hashing takes as long as probing
-        hashed = thread.submit(lambda: Source.of([path] if path.is_file() else [], digest))
-        is_image = suffix in kinds.IMAGE
-        media, duration = (None, _open_image(path, duration)) if is_image else _open_media(path, wanted)
+        hashed = thread.submit(lambda: Source.of([path] if path.is_file() else [], digest, stop))
+        try:
+            media, duration = (None, _open_image(path, duration)) if is_image else _open_media(path, wanted)
+            source = alone = hashed.result()
+        finally:
+            stop.set()
     transcript = _transcript_for(path, words) if "text" in wanted else None
     spoken = _within(transcript, duration) if transcript else None
     has = {
@@ -108,7 +112,6 @@ def _open_with_words(
     }
     expected = modalities or (MODALITIES if suffix in kinds.VIDEO else ["text"] if transcript else [])
     kept = _kept(path, has, wanted, expected, transcript)
-    source = alone = hashed.result()
     if transcript and transcript.path:
         source = Source((path, transcript.path), Source.of([transcript.path], digest).sha256)
     return RawStimulus(

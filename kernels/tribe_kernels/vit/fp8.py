@@ -28,7 +28,7 @@ def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, x_unit: Tensor, weight_unit: Tensor) -> Tensor:
-    return torch._scaled_mm(x, weight.T, x_unit, weight_unit, bias, None, bias.dtype, use_fast_accum=True)
+    return torch._scaled_mm(x, weight.T, x_unit, weight_unit, bias, None, bias.dtype)
 
 
 @triton.jit(do_not_specialize=["n_rows"])

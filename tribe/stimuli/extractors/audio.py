@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import cast
 
 import numpy as np
@@ -18,7 +18,7 @@ from tribe.stimuli.extractors.residents import Residents, finite
 from tribe.stimuli.media.container import Media
 from tribe.stimuli.media.sound import is_silent, waves
 from tribe.stimuli.raw import RawStimulus
-from tribe.threads import ahead
+from tribe.threads import Ahead
 from tribe_weights.backbones import Backbone
 from tribe_weights.recipes import Groups
 
@@ -49,11 +49,12 @@ class AudioJob:
 
     def prepare(self, stack: ExitStack) -> None:
         """Start decoding, on a thread that ends with the stack."""
-        self._waves = (
-            stack.enter_context(ahead(waves(self._media, self._left), _CHUNKS_AHEAD))
-            if self._left
-            else iter(())
-        )
+        chunks = waves(self._media, self._left)
+        self._waves = stack.enter_context(closing(Ahead(chunks, min(len(self._left), _CHUNKS_AHEAD))))
+
+    def check(self) -> None:
+        """Raise if the sound has turned out to be damaged."""
+        self._waves.check()
 
     def run(self, progress: Progress) -> Array:
         for count, (chunk, wave) in enumerate(zip(self._left, self._waves, strict=False), 1):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tribe.errors import warn
 from tribe.network.runtime import DTYPES, Runtime
 from tribe.stimuli.extractors.contexts import Context
 from tribe.stimuli.extractors.llama import llama_states
@@ -41,7 +42,8 @@ class WordEncoder:
         if config.model_type == "llama":  # they stay in their file, since an 8 GB card has no room to spare
             self._llama_embeddings, model.embed_tokens = model.embed_tokens, None
         self._model, self._tokenizer, self._runtime = placed(model, runtime), tokenizer, runtime
-        self._batch_tokens = _BATCH_TOKENS  # halved when memory runs out
+        self._batch_tokens = _BATCH_TOKENS
+        self._latest: _Pass | None = None
         lists = (module for module in model.modules() if isinstance(module, nn.ModuleList))
         self._blocks = next(blocks for blocks in lists if len(blocks) == config.num_hidden_layers)
         self._can_branch = config.model_type in _PLAIN_ATTENTION and not getattr(
@@ -55,21 +57,23 @@ class WordEncoder:
 
     def __call__(self, text: str, contexts: Sequence[Context], groups: Groups) -> Tensor:
         """(words, groups, width), as if each context ran alone."""
-        device, tokens = self._runtime.device, self._tokens(text, contexts)
+        device = self._runtime.device
         vectors = torch.zeros(len(contexts), len(groups), self._model.config.hidden_size, device=device)
-        while tokens:
-            for batch in self._passes(tokens):
-                most = max(map(len, batch.owners.values()))
-                places = torch.tensor([own + [-1] * (most - len(own)) for own in batch.owners.values()])
-                try:
-                    vectors[list(batch.owners)] = self._run(batch, places.to(device), groups)
-                except torch.OutOfMemoryError:
-                    if batch.n_rows == 1:
-                        raise
-                    self._batch_tokens = len(batch.ids) // 2
-                    break
-                tokens = {word: own for word, own in tokens.items() if word not in batch.owners}
+        for batch in self._passes(self._tokens(text, contexts)):
+            self._latest, most = batch, max(map(len, batch.owners.values()))
+            places = torch.tensor([own + [-1] * (most - len(own)) for own in batch.owners.values()])
+            vectors[list(batch.owners)] = self._run(batch, places.to(device), groups)
         return vectors
+
+    def shrink(self) -> bool:
+        """Halve the batches for good, if the latest could have been smaller."""
+        if not self._latest or self._latest.n_rows == 1:
+            return False
+        self._batch_tokens = len(self._latest.ids) // 2
+        warn(
+            f"{self._runtime.device} is short of memory; going on with batches of {self._batch_tokens} tokens"
+        )
+        return True
 
     def _tokens(self, text: str, contexts: Sequence[Context]) -> dict[int, _Tokens]:
         wholes = [text[start:end] for start, end, _ in contexts]
@@ -86,14 +90,14 @@ class WordEncoder:
     def _passes(self, tokens: dict[int, _Tokens]) -> Iterator[_Pass]:
         """One pass over the last context serves all that are its prefix. Those that differ only at their end,
         where punctuation merges, branch off it. The rest run in batches."""
+        if not tokens:
+            return
         trunk = tokens[max(tokens)].ids
         shared_pass, alone = _Pass(list(trunk), 1, {}, []), []
         for word, (ids, owned) in tokens.items():
             lengths = range(len(ids), max(0, len(ids) - _LONGEST_BRANCH * self._can_branch - 1), -1)
             shared = next((length for length in lengths if ids[:length] == trunk[:length]), None)
-            if shared is None or len(shared_pass.ids) + len(ids) - shared > max(
-                self._batch_tokens, len(trunk)
-            ):
+            if shared is None or len(shared_pass.ids) + len(ids) - shared > max(_BATCH_TOKENS, len(trunk)):
                 alone.append(word)
                 continue
             shift = len(shared_pass.ids) - shared

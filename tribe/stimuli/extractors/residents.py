@@ -68,9 +68,8 @@ class Residents:
         build: Callable[[Backbone, Runtime], Encoder],
         work: Callable[[Encoder], Result],
     ) -> Result:
-        """After an overflow the backbone stays in fp32. If memory runs out, the others make room, and then it
-        is loaded afresh, since it may lie scattered over blocks that they left."""
-        was_cleared = False
+        """After an overflow the backbone stays in fp32."""
+        has_reloaded = False
         while True:
             runtime = replace(self.runtime, precision="fp32") if backbone in self._widened else self.runtime
             try:
@@ -87,12 +86,21 @@ class Residents:
                 self._widened.add(backbone)
                 del self._loaded[backbone]
             except torch.OutOfMemoryError as error:
-                if was_cleared:
+                has_room = self._make_room(backbone)
+                if not has_room and has_reloaded:
                     raise TribeError(
                         f"{runtime.device} has too little memory for {backbone.name} in {runtime.precision}; "
                         "free some, or use the cpu device"
                     ) from error
-                was_cleared = not (self._loaded.keys() - {backbone} and backbone in self._loaded)
-                self._loaded = {} if was_cleared else {backbone: self._loaded[backbone]}
+                if not has_room:  # it may lie scattered over blocks that the others left
+                    self._loaded, has_reloaded = {}, True
             gc.collect()  # hooks and tracebacks hold the old weights in cycles
             torch.cuda.empty_cache()
+
+    def _make_room(self, backbone: Backbone) -> bool:
+        """The other backbones leave. Without any, an encoder that works in batches makes them smaller."""
+        if self._loaded.keys() - {backbone}:
+            self._loaded = {key: encoder for key, encoder in self._loaded.items() if key == backbone}
+            return True
+        shrink = getattr(self._loaded.get(backbone), "shrink", None)
+        return bool(shrink and shrink())

@@ -26,7 +26,7 @@ from tribe_weights.config import FEATURE_RATE
 from tribe_weights.recipes import Groups
 
 SAVE_INTERVAL = 20.0  # seconds. A CPU needs hours for a chunk, so unfinished ones are cached too.
-_QUEUED = 1  # clips on a GPU besides the one that we wait for
+_QUEUED = {"cuda": 1}  # clips on the device besides the one that we wait for
 
 
 def operations_for(backbone: Backbone, seconds: float) -> float:
@@ -89,7 +89,7 @@ class VideoJob:
 
     def _encoded(self) -> Iterator[Array]:
         """Each clip's vectors. A GPU gets the next clip before we wait for the last, so it never rests."""
-        queued = _QUEUED if self._residents.runtime.device.type == "cuda" else 0
+        queued = _QUEUED.get(self._residents.runtime.device.type, 0)
         results: dict[bytes, Arriving | Array] = {}  # equal clips are encoded once
         waiting: deque[frames.Shown] = deque()
 

@@ -29,7 +29,7 @@ _OPS = {
     ("triton", False): "fused",
     ("torch", False): "reference",
     ("triton", True): "fp8",
-    ("torch", True): "fp8_reference",
+    ("torch", True): "fp8_reference",  # a simulation, for tests and benchmarks
 }
 
 

@@ -6,7 +6,7 @@ import hashlib
 import threading
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 import av
@@ -18,7 +18,7 @@ from tribe.errors import TribeError
 from tribe.stimuli.chunks import Chunk
 from tribe.stimuli.media.container import Media, Picture
 from tribe.stimuli.media.decoding import Numbers, Pixels, decoded, upright
-from tribe.threads import ahead, core_count
+from tribe.threads import Ahead, core_count
 
 CLIP_FRAMES, CLIP_RATE = 64, 16
 _FRAMES_AHEAD, _CLIPS_AHEAD, _MAX_THREADS = 32, 3, 8
@@ -79,7 +79,7 @@ def clips(media: Media, numbers: Numbers, crop: int) -> Iterator[Iterator[Shown]
 
     def assembled() -> Generator[Shown, None, None]:
         held: dict[int, Future[Shown]] = {}
-        with ahead(submitted(), _FRAMES_AHEAD) as frames:
+        with closing(Ahead(submitted(), _FRAMES_AHEAD)) as frames:
             for row in numbers.tolist():
                 held = {number: frame for number, frame in held.items() if number >= row[0]}
                 while row[-1] not in held:
@@ -88,7 +88,7 @@ def clips(media: Media, numbers: Numbers, crop: int) -> Iterator[Iterator[Shown]
 
     with (
         ThreadPoolExecutor(min(_MAX_THREADS, core_count())) as pool,
-        ahead(assembled(), _CLIPS_AHEAD) as ready,
+        closing(Ahead(assembled(), _CLIPS_AHEAD)) as ready,
     ):
         try:
             yield ready
