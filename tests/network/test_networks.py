@@ -130,8 +130,9 @@ def test_running_out_of_memory_halves_the_batch_or_is_explained(monkeypatch, sma
     model, features = tribe.load(small_weights, device="cpu"), random_features(90)
     if fits:
         expected = float64_network.predict(small_weights, features)
-        with pytest.warns(tribe.TribeWarning, match="batches of 1"):
+        with pytest.warns(tribe.TribeWarning) as said:
             assert relative_error(model.predict(features).data, expected) < LIMITS["fp32"]
+        assert [str(warning.message)[-12:] for warning in said] == ["batches of 2", "batches of 1"]
     else:
         with pytest.warns(tribe.TribeWarning), pytest.raises(tribe.TribeError, match="cpu is out of memory"):
             model.predict(features)

@@ -26,7 +26,7 @@ from tribe_weights.config import FEATURE_RATE
 from tribe_weights.recipes import Groups
 
 SAVE_INTERVAL = 20.0  # seconds. A CPU needs hours for a chunk, so unfinished ones are cached too.
-_QUEUED = {"cuda": 1}  # clips on the device besides the one that we wait for
+_QUEUED = {"cuda": 3}  # clips on the device besides the one that we wait for
 
 
 def operations_for(backbone: Backbone, seconds: float) -> float:
@@ -88,7 +88,7 @@ class VideoJob:
         return frames.clips(media, np.concatenate(numbers), self._crop)
 
     def _encoded(self) -> Iterator[Array]:
-        """Each clip's vectors. A GPU gets the next clip before we wait for the last, so it never rests."""
+        """Each clip's vectors. A GPU gets the next clips before we wait for one, so it never rests."""
         queued = _QUEUED.get(self._residents.runtime.device.type, 0)
         results: dict[bytes, Arriving | Array] = {}  # equal clips are encoded once
         waiting: deque[frames.Shown] = deque()

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tribe.errors import TribeError, weights_errors
+from tribe.network.graphs import Graphs
 from tribe.network.runtime import DTYPES, Runtime
 from tribe.stimuli.extractors.loading import pretrained_model
 from tribe.stimuli.extractors.residents import ANY_LENGTH, sent
@@ -38,6 +39,8 @@ class ClipEncoder:
         """`encoder` is transformers' VJEPA2Encoder, from which only the weights are kept."""
         device, dtype, config = runtime.device, DTYPES[runtime.precision], encoder.config
         self._config, self._device, self._dtype = config, device, dtype
+        self._is_captured = runtime.backend == "triton" and device.type == "cuda"
+        self._graphs: dict[Groups, Graphs] = {}
         is_fp8 = runtime.video_precision == "fp8"
         self._ops = import_module(f"tribe_kernels.vit.{_OPS[runtime.backend, is_fp8]}")
         self._attention = [SDPBackend.CUDNN_ATTENTION] * (runtime.architecture >= 90) + ANY_LENGTH
@@ -70,9 +73,20 @@ class ClipEncoder:
 
     def __call__(self, clip: Tensor, groups: Groups) -> Tensor:
         """clip is uint8 (64, C, C, 3), on any device. The result is (groups, width)."""
+        clip = sent(clip, self._device)
+        if not self._is_captured:
+            return self._vectors(clip, groups)
+        # Threads that decode hold the interpreter's lock, and would starve the GPU of these 330 launches.
+        if groups not in self._graphs:
+            self._graphs[groups] = Graphs(
+                lambda clips, _: self._vectors(clips[0], groups)[None], self._device
+            )
+        return self._graphs[groups](clip[None], clip.new_zeros(1, 0, dtype=torch.bool))[0].clone()
+
+    def _vectors(self, clip: Tensor, groups: Groups) -> Tensor:
         ops, eps, means = self._ops, self._config.layer_norm_eps, {}
         wanted = {state for group in groups for state in group}
-        update = F.linear(self._patches(sent(clip, self._device)), *self._embed)
+        update = F.linear(self._patches(clip), *self._embed)
         stream = torch.zeros_like(update, dtype=torch.float32)
         with sdpa_kernel(self._attention, set_priority=True):
             for state, block in enumerate(self._blocks):
