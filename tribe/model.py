@@ -222,14 +222,14 @@ class Model:
                     f"{model.origin.name} has {model.config.outputs} outputs, so it does not predict the "
                     f"{part}; --weights takes cortical weights, and --subcortical-weights the others"
                 )
-        if self._diet() != deep._diet():
+        if self._feature_needs() != deep._feature_needs():
             raise TribeError(
                 f"{deep.origin.name} reads other features than {self.origin.name}; predict with each, "
                 "then join the two with `tribe export --merge`"
             )
         self._subcortex = deep
 
-    def _diet(self) -> tuple[object, ...]:
+    def _feature_needs(self) -> tuple[object, ...]:
         """What two checkpoints must agree on to share features."""
         config, recipes = self.config, None
         with suppress(tribe_weights.WeightsError):  # without them, it is given features as they are

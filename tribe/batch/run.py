@@ -233,9 +233,8 @@ class Run:
 
 def _claim_on(output: Output, found: Found, request: Request) -> str | None:
     """Why a file that is there should not be replaced unasked."""
-    files = [
-        file for file in request.files_of(output.path) if file.suffix != ".json"
-    ]  # those are never replaced
+    # A sidecar that is not ours is never replaced, and is refused later.
+    files = [file for file in request.files_of(output.path) if file.suffix != ".json"]
     there = [file for file in files if os.path.isfile(file) and file.stat().st_size]  # noqa: PTH113 (never raises)
     if not there:
         return None
