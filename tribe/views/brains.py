@@ -101,7 +101,7 @@ def _rasterised(place: Place, width: int) -> tuple[Any, Any, Floats, Floats]:
     corners = points[triangles]
     faces = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     normals = np.column_stack([np.bincount(triangles.ravel(), np.repeat(axis, 3)) for axis in faces.T])
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
 
     triangles = triangles[faces[:, 2] > 1e-9]
     flat = (points[:, :2] * (place.zoom, -place.zoom) + (place.x, place.y))[triangles]
