@@ -245,6 +245,10 @@ class Prediction:
         return attach(self, as_path(path), None if words is None else as_path(words))
 
     @property
+    def _seconds(self) -> float:
+        return len(self.data) * self.repetition_time
+
+    @property
     def _is_map(self) -> bool:
         """One value for each place, with no time to it."""
         return bool(self.analysis) and len(self.data) == 1

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -92,37 +92,44 @@ class Finding(ABC):
 
     def _save(self, paths: list[Path], saving: Saving) -> list[Path]:
         main, n_columns = self._main, self._main.data.shape[1]
-        by_map, table_paths = planned(paths, self.maps)
+        plan = Plan.of(paths, self.maps)
         if n_columns not in PARTS:  # there are no regions, which is an error only if a table was asked for
-            table_paths = [path for path in table_paths if path in paths]
-        everything = [*(path for own in by_map.values() for path in own), *table_paths]
+            plan = plan._replace(tables=[path for path in plan.tables if path in paths])
         inputs = main.inputs + saving.inputs
-        formats.check_destinations(paths, inputs, derived=everything, stimuli=main.provenance._files)
-        formats.check_fit(everything, n_columns, saving)
+        formats.check_destinations(paths, inputs, derived=plan.paths, stimuli=main.provenance._files)
+        formats.check_fit(plan.paths, n_columns, saving)
         files: dict[Path, Writer] = {}
-        for name, own in by_map.items():
+        for name, own in plan.maps.items():
             scaled = saving if self.maps[name] is main else replace(saving, vmax=None)
             files |= formats.writers(self.maps[name], own, scaled)
-        table = self._regions(saving) if table_paths else {}
+        table = self._regions(saving) if plan.tables else {}
         rows = [[_rounded(cell) for cell in row] for row in zip(*table.values(), strict=True)]
-        for path in table_paths:
+        for path in plan.tables:
             files[path] = partial(tables.write, name=path.name, header=list(table), rows=rows)
         write_together(files)
         return list(files)
 
 
-def planned(paths: Sequence[Path], names: Iterable[str]) -> tuple[dict[str, list[Path]], list[Path]]:
-    """Each map's paths, and the table's."""
-    if movies := [path for path in paths if formats.format_of(path).suffix == ".mp4"]:
-        raise TribeError(f"{movies[0]}: a single map makes no movie; write .png or .html")
-    table_paths = [path for path in paths if formats.format_of(path).kind == "table"]
-    own, (first, *others) = [path for path in paths if path not in table_paths], names
-    numeric = [path for path in own if formats.format_of(path).kind != "picture"]
-    # Our colours are for values of either sign, and would show a large error as a strong result.
-    by_map = {first: own} | {
-        name: formats.tagged_all(numeric if name == "mse" else own, name) for name in others
-    }
-    return by_map, table_paths or [formats.tagged(paths[0], "regions", ".tsv")]
+class Plan(NamedTuple):
+    """Where a finding's maps and its table go."""
+
+    maps: dict[str, list[Path]]
+    tables: list[Path]
+
+    @classmethod
+    def of(cls, paths: Sequence[Path], names: Iterable[str]) -> Plan:
+        if movies := [path for path in paths if formats.format_of(path).suffix == ".mp4"]:
+            raise TribeError(f"{movies[0]}: a single map makes no movie; write .png or .html")
+        table_paths = [path for path in paths if formats.format_of(path).kind == "table"]
+        own, (first, *others) = [path for path in paths if path not in table_paths], names
+        numeric = [path for path in own if formats.format_of(path).kind != "picture"]
+        # Our colours are for values of either sign, and would show a large error as a strong result.
+        more = {name: formats.tagged_all(numeric if name == "mse" else own, name) for name in others}
+        return cls({first: own} | more, table_paths or [formats.tagged(paths[0], "regions", ".tsv")])
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*(path for own in self.maps.values() for path in own), *self.tables]
 
 
 def _rounded(cell: Any) -> Any:

@@ -52,7 +52,7 @@ class Group:
                     raise TribeError(f"it has {len(means[-1])} columns, and those before it {len(means[0])}")
             provenance.append(prediction.provenance)
             inputs += prediction.inputs
-            short += bool(window and len(prediction.data) * prediction.repetition_time < window[1] < math.inf)
+            short += bool(window and prediction._seconds < window[1] < math.inf)
         if not means:
             raise TribeError(f"{name} holds no predictions as .npz or .npy; predict with --format npz")
         files = [as_path(member) for member in members if not isinstance(member, Prediction)]

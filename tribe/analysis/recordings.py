@@ -70,9 +70,8 @@ def read_recording(given: Any, n_columns: int, subcortex: Subcortex | None) -> R
     elif paths[0].suffix.lower() in (".npy", ".npz"):
         recording = _from_array_file(paths[0], n_columns)
     else:
-        options = (
-            {"keep_file_open": True} if paths[0].suffix.lower() == ".gz" else {}
-        )  # or each volume rereads it
+        # Unless it stays open, each volume of a compressed file is read from the file's start.
+        options = {"keep_file_open": True} if paths[0].suffix.lower() == ".gz" else {}
         with images.opened(paths[0], _EXPECTED, **options) as image:
             is_cifti = isinstance(image, Cifti2Image)
             recording = (
@@ -132,11 +131,11 @@ def _from_cifti(image: Any) -> Recording:
     times, places = image.header.get_axis(0), image.header.get_axis(1)
     if not isinstance(times, SeriesAxis) or not isinstance(places, BrainModelAxis):
         raise TribeError("it holds no dense time series; give the .dtseries.nii")
-    values = np.zeros((len(times), N_VERTICES), np.float32)
+    stored, values = np.asarray(image.dataobj), np.zeros((len(times), N_VERTICES), np.float32)
     for structure, own in zip(("LEFT", "RIGHT"), HEMISPHERES.values(), strict=True):
         check_mesh(places.nvertices.get(name := f"CIFTI_STRUCTURE_CORTEX_{structure}", 0))
         kept = (places.name == name) & (places.vertex < HEMISPHERE_VERTICES)
-        values[:, own.start + places.vertex[kept]] = np.asarray(image.dataobj)[:, kept]
+        values[:, own.start + places.vertex[kept]] = stored[:, kept]
     return Recording(values, float(times.step), float(times.start))
 
 
@@ -153,9 +152,7 @@ def _from_volume(image: Any, anatomy: Anatomy) -> Recording:
         row[:] = weights @ np.where(masked, 0, near)
     unit = _SECONDS.get(image.header.get_xyzt_units()[1], 1.0)
     tr = round(unit * float(image.header.get_zooms()[3]), 6)
-    is_placeholder = (
-        tr == 1 and image.header.get_xyzt_units()[1] == "unknown"
-    )  # what nibabel leaves by default
+    is_placeholder = tr == 1 and image.header.get_xyzt_units()[1] == "unknown"  # nibabel's default
     return Recording(values, None if is_placeholder else tr, round(unit * float(image.header["toffset"]), 6))
 
 

@@ -39,13 +39,12 @@ def companions(prediction: Prediction, path: Path, saving: Saving) -> dict[Path,
         return {mask: partial(nifti.write_mask, n_columns, saving)}
     if known.suffix in _UNLISTED:
         return {}
-    clocked = saving if "clock" in known.choices else Saving()
     series = {path: prediction} | {
         formats.tagged(path, formats.ABLATION_TAGS[name]): change
         for name, change in prediction.ablations.items()
     }
     return {
-        formats.sidecar_of(file): partial(sidecar.write, Export(own, clocked, file.name), of_volume=False)
+        formats.sidecar_of(file): partial(sidecar.write, Export(own, saving, file.name), of_volume=False)
         for named, own in series.items()
         for file in formats.halves(named).values()
     }

@@ -148,13 +148,11 @@ def _parse_window(text: str | None) -> tuple[float, float] | None:
 
 
 def _checked(paths: list[Path], maps: Sequence[str], inputs: Sequence[Path] = ()) -> list[Path]:
-    from tribe.analysis.findings import planned
+    from tribe.analysis.findings import Plan
     from tribe.formats import check_destinations
 
     if paths:
-        by_map, tables = planned(paths, maps)
-        derived = [*(path for own in by_map.values() for path in own), *tables]
-        check_destinations(paths, list(map(as_path, inputs)), derived=derived)
+        check_destinations(paths, list(map(as_path, inputs)), derived=Plan.of(paths, maps).paths)
     return paths
 
 

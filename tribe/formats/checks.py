@@ -63,7 +63,7 @@ def check_values(known: Format, export: Export) -> None:
         arrays.check(export.prediction)
         return
     export.check_finite()
-    seconds, moment = len(export.prediction.data) * export.prediction.repetition_time, export.saving.moment
+    seconds, moment = export.prediction._seconds, export.saving.moment
     if known.suffix == ".mp4" and export.prediction._is_map:
         raise TribeError("a single map makes no movie; write .png or .html")
     if known.suffix == ".png" and isinstance(moment, float) and moment >= seconds:

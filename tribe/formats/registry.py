@@ -29,9 +29,9 @@ class Format:
         return self.kind == "volume"
 
 
-def view(module: str, function: str = "write") -> Write:
+def view(module: str) -> Write:
     """Imported when used, since Pillow and PyAV would slow every other command."""
-    return lambda export, path: getattr(import_module(f"tribe.views.{module}"), function)(export, path)
+    return lambda export, path: import_module(f"tribe.views.{module}").write(export, path)
 
 
 _VOLUME, _REGIONS = ("grid", "dtype", "clock", "subcortex"), ("atlas", "regions", "subcortex")

@@ -36,7 +36,7 @@ _BT709 = 1
 def write(export: Export, path: Path) -> None:
     prediction, playback = export.prediction, Playback.of(export.prediction)
     rate = _FILM_RATE if playback.is_moving else _PLAIN_RATE
-    seconds = len(prediction.data) * prediction.repetition_time
+    seconds = prediction._seconds
     times = np.arange(math.ceil(seconds * rate)) / rate
     try:
         # With the index first, the movie plays while it downloads, and our mark lies near the start.
@@ -102,7 +102,7 @@ def _ground(export: Export, places: tuple[brains.Place, ...], limit: float) -> P
     responses, step = strongest(export, len(colours.CURVES)), prediction.repetition_time
     sheet.heading(prediction, MARGIN, 40)
     sheet.label_views(places)
-    sheet.time_course(_CHART, responses, step, step * len(prediction.data))
+    sheet.time_course(_CHART, responses, step, prediction._seconds)
     sheet.colour_bar((1040, 625, 200, 12), limit, captions.unit(prediction))
     x = float(_CHART[0])
     for response, colour in zip(responses, colours.CURVES, strict=False):

@@ -59,7 +59,7 @@ def render(export: Export) -> str:
 def _content(export: Export) -> dict[str, Any]:
     prediction, limit = export.prediction, colours.limit_for(export)
     stride = math.ceil(len(prediction.data) / MOST_FRAMES)
-    seconds = len(prediction.data) * prediction.repetition_time
+    seconds = prediction._seconds
     with np.errstate(over="ignore"):
         shares = (_thinned(export.cortex, stride) / np.float64(limit)).clip(-1, 1) * fsaverage5().cortex
     return {

@@ -22,10 +22,7 @@ _CHART = (MARGIN + 50, 850, WIDTH - 2 * MARGIN - 50, 170)
 
 def write(export: Export, path: Path | IO[bytes]) -> None:
     prediction, limit = export.prediction, colours.limit_for(export)
-    responses, seconds = (
-        strongest(export, len(colours.CURVES)),
-        len(prediction.data) * prediction.repetition_time,
-    )
+    responses = strongest(export, len(colours.CURVES))
     has_time = len(prediction.data) > 1
     values, row, when = _moment(export)
     sheet, places = (
@@ -38,7 +35,7 @@ def write(export: Export, path: Path | IO[bytes]) -> None:
     _list_regions(sheet, responses, has_time)
     if has_time:
         sheet.text(PANEL_LEFT, 175, when, colours.INK, 1.3, room=PANEL_WIDTH)
-        sheet.time_course(_CHART, responses, prediction.repetition_time, seconds)
+        sheet.time_course(_CHART, responses, prediction.repetition_time, prediction._seconds)
     pixels = sheet.pixels()
     if has_time and row is not None:
         left, top, width, height = _CHART

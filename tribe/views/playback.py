@@ -95,7 +95,7 @@ def attach(prediction: Prediction, path: Path, transcript: Path | None) -> Predi
         raise TribeError(
             f"{path}: this is no stimulus to show; name the video, sound or image that was predicted for"
         )
-    media, seconds = Playback.open(path).media, len(prediction.data) * prediction.repetition_time
+    media, seconds = Playback.open(path).media, prediction._seconds
     if media and abs(media.duration - seconds) > 2 * prediction.repetition_time:
         warn(f"{path} lasts {media.duration:g} s and the prediction {seconds:g} s; is it the right stimulus?")
     spoken = None
