@@ -27,7 +27,7 @@ def video_block(architecture, rows=8192, width=1408):
         narrow = fp8.add_layer_norm(x.float(), x, vector, vector, 1e-6)
         fp8.linear_gelu(narrow, narrow.new_empty(6144, width), torch.empty(6144), 1.0, 1.0)
         if architecture == 90:
-            fp8.attend(qkv, table, table)
+            fp8.attend(qkv.bfloat16(), table, table)
 
 
 def main(architecture):

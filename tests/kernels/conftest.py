@@ -6,7 +6,7 @@ import torch
 from tribe_kernels import tiles
 from tribe_kernels.ops import _registry
 
-SENTINEL, MARGIN = -384, 4096  # every type can hold it, fp8 too
+SENTINEL, MARGIN = -112, 4096  # every type can hold it, those of 8 bits too
 UNWRITTEN = -77  # in integers; floats start as NaN
 
 

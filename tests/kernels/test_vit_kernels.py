@@ -7,6 +7,7 @@ from tribe_kernels.vit import fp8_reference, reference
 
 fused = pytest.importorskip("tribe_kernels.vit.fused")
 attention = pytest.importorskip("tribe_kernels.vit.attention")
+rope = pytest.importorskip("tribe_kernels.vit.rope")
 fp8 = pytest.importorskip("tribe_kernels.vit.fp8")
 pytestmark = [
     pytest.mark.usefixtures("guarded_outputs"),
@@ -64,6 +65,38 @@ def test_attention_is_right_however_far_the_scores_spread(randn, served, spread)
     )
 
 
+def in_units(rounded, units):
+    return rounded * units.repeat_interleave(fp8_reference.UNIT_ROWS, 2).permute(2, 0, 1)[..., None].double()
+
+
+def test_int8_is_the_nearest_step_of_each_block(randn):
+    qkv, angles = randn(384, 3, 3, 64, dtype=torch.float16), randn(384, 64, scale=3)
+    qkv[128:256] *= 50
+    qkv[256:, 1, 2] = 0
+    expected = qkv.double()
+    reference.rotate_queries_and_keys(expected, angles.cos().double(), angles.sin().double())
+    rounded, units = rope.rotated_to_int8(qkv, angles.cos(), angles.sin())
+    largest = expected[:, :2].unflatten(0, (3, -1)).abs().amax((1, 4)).permute(1, 2, 0)
+    torch.testing.assert_close(127 * units, largest.float())
+    steps = in_units(torch.ones_like(rounded), units)
+    assert ((in_units(rounded, units) - expected[:, :2]).abs() < 0.5001 * steps).all()
+
+
+@pytest.mark.parametrize("spread", [1, 30], ids=["flat", "beyond the range of the weights"])
+def test_attention_scales_int8_by_the_units_of_each_block(randn, served, spread):
+    wide = torch.bfloat16 if served.type == "cuda" else torch.float32
+    rounded = randn(384, 2, 2, 64, scale=30).clamp(-127, 127).to(torch.int8)
+    units, values = randn(2, 2, 3).abs() / 30 + 0.01, randn(384, 1, 2, 64, dtype=wide)
+    units[1, :, 2] *= spread
+    q, k = rounded.flatten(2).unbind(1)
+    assert_close(
+        attention.attention(q, k, values.flatten(1), wide, units),
+        reference.attention(torch.cat([in_units(rounded, units), values], 1)),
+        wide,
+        roundings=spread if wide == torch.float32 else 1,
+    )
+
+
 @pytest.mark.gpu
 @every_dtype
 @pytest.mark.parametrize(
@@ -95,8 +128,21 @@ def test_the_fp8_ops_round_as_their_references(randn, served, rows, n_in, n_out)
         assert (got - expected).norm() < 2**-6 * expected.norm(), name
 
 
+@pytest.mark.gpu
+def test_attention_in_8_bits_rounds_as_its_reference(randn, served):
+    if architecture(served) != 90:
+        pytest.skip("only Hopper rounds queries and keys")
+    qkv, angles = randn(8192, 3, 22, 64, dtype=torch.bfloat16, scale=2), randn(8192, 64, scale=3)
+    got, expected = (ops.attend(qkv, angles.cos(), angles.sin()).float() for ops in (fp8, fp8_reference))
+    assert (got - expected).norm() < 2**-6 * expected.norm()
+
+
 def test_tensors_that_the_kernels_would_misread_are_refused(randn):
     with pytest.raises(ValueError, match="contiguous"):
         fused.add_layer_norm(randn(4, 8), randn(8, 4).T, randn(8), randn(8), 1e-6)
     with pytest.raises(ValueError, match="tables"):
         fused.rotate_queries_and_keys(randn(4, 3, 2, 8), randn(4, 4), randn(4, 4))
+    with pytest.raises(ValueError, match="multiple of 128"):
+        rope.rotated_to_int8(randn(4, 3, 2, 8), randn(4, 8), randn(4, 8))
+    with pytest.raises(ValueError, match="units"):
+        attention.attention(*randn(2, 128, 64).to(torch.int8), randn(128, 64))

@@ -6,6 +6,7 @@ keeps one reference throughout: its largest score among the keys next to it. Wei
 computed again from its true maxima, so the result is right for any scores.
 
 q, k and v are [rows, heads · D] with any stride between rows. v is bf16, or fp32 in the interpreter.
+q and k may be int8, with the `units` that `rope.rotated_to_int8` gives.
 """
 
 import math
@@ -17,18 +18,28 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tribe_kernels._product import accumulate
-from tribe_kernels.tiles import Tiles
+from tribe_kernels.tiles import Tiles, is_hopper
+from tribe_kernels.vit.fp8_reference import UNIT_ROWS
 
-TILES = Tiles(
-    128, 64
-)  # two programs fit on a multiprocessor, and one's softmax hides behind the other's products
+# Two programs fit on a multiprocessor, and one's softmax hides behind the other's products.
+TILES = Tiles(UNIT_ROWS, 64)
 HEAD_DIM = 64
 _LARGEST_SUM = tl.constexpr(2.0**100)  # which leaves room for values of up to 2^27
 
 
 @triton.jit
-def _scores(queries: tl.tensor, k: tl.tensor, first: tl.tensor, column: tl.tensor) -> tl.tensor:
-    return accumulate(queries, k.load([first, column]).T, None)
+def _scores(
+    queries: tl.tensor,
+    k: tl.tensor,
+    first: tl.tensor,
+    column: tl.tensor,
+    scale: tl.tensor,
+    k_units: tl.tensor | None,
+) -> tl.tensor:
+    """In powers of two."""
+    if k_units is not None:
+        scale *= tl.load(k_units + first // queries.shape[0])
+    return accumulate(queries, k.load([first, column]).T, None).to(tl.float32) * scale
 
 
 @triton.jit
@@ -39,14 +50,14 @@ def _weighted_sums(
     column: tl.tensor,
     reference: tl.tensor,
     scale: tl.tensor,
+    k_units: tl.tensor | None,
     ROWS: tl.constexpr,
     BLOCK_N: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Of the values, and of the weights themselves."""
     mixed, total = tl.zeros(queries.shape, tl.float32), tl.zeros(reference.shape, tl.float32)
-    offset = (reference * scale)[:, None]
     for first in range(0, ROWS, BLOCK_N):
-        weights = tl.exp2(_scores(queries, k, first, column) * scale - offset)
+        weights = tl.exp2(_scores(queries, k, first, column, scale, k_units) - reference[:, None])
         total += tl.sum(weights, 1)
         mixed = accumulate(weights.to(v.dtype), v.load([first, column]), mixed)
     return mixed, total
@@ -57,6 +68,8 @@ def _attention_kernel(
     q: tl.tensor,
     k: tl.tensor,
     v: tl.tensor,
+    q_units: tl.tensor | None,
+    k_units: tl.tensor | None,
     out_ptr: tl.tensor,
     scale: tl.tensor,
     ROWS: tl.constexpr,
@@ -65,14 +78,18 @@ def _attention_kernel(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
 ) -> None:
-    row, column = tl.program_id(0) * BLOCK_M, tl.program_id(1) * D
+    block, head = tl.program_id(0), tl.program_id(1)
+    row, column = block * BLOCK_M, head * D
+    if q_units is not None:
+        scale *= tl.load(q_units + head * (ROWS // BLOCK_M) + block)
+        k_units += head * (ROWS // BLOCK_M)
     queries = q.load([row, column])
-    reference = tl.max(_scores(queries, k, row, column), 1)
-    mixed, total = _weighted_sums(queries, k, v, column, reference, scale, ROWS, BLOCK_N)
+    reference = tl.max(_scores(queries, k, row, column, scale, k_units), 1)
+    mixed, total = _weighted_sums(queries, k, v, column, reference, scale, k_units, ROWS, BLOCK_N)
     if tl.max(total) > _LARGEST_SUM:
         for first in range(0, ROWS, BLOCK_N):
-            reference = tl.maximum(reference, tl.max(_scores(queries, k, first, column), 1))
-        mixed, total = _weighted_sums(queries, k, v, column, reference, scale, ROWS, BLOCK_N)
+            reference = tl.maximum(reference, tl.max(_scores(queries, k, first, column, scale, k_units), 1))
+        mixed, total = _weighted_sums(queries, k, v, column, reference, scale, k_units, ROWS, BLOCK_N)
     rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)
     tl.store(out_ptr + rows[:, None] * WIDTH + column + tl.arange(0, D)[None, :], mixed / total[:, None])
 
@@ -81,7 +98,14 @@ def fits(rows: int, head_dim: int) -> bool:
     return head_dim == HEAD_DIM and rows % TILES.m == 0
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+def wins(qkv: Tensor) -> bool:
+    """Where this kernel was timed against PyTorch's: on Hopper, in 16 bits."""
+    return qkv.element_size() == 2 and is_hopper(qkv.device) and fits(len(qkv), qkv.shape[3])
+
+
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, dtype: torch.dtype | None = None, units: Tensor | None = None
+) -> Tensor:
     rows, width = q.shape
     if (
         not (q.shape == k.shape == v.shape and fits(rows, HEAD_DIM))
@@ -92,11 +116,14 @@ def attention(q: Tensor, k: Tensor, v: Tensor, dtype: torch.dtype | None = None)
             f"expected three [rows, heads x {HEAD_DIM}] with rows a multiple of {TILES.m} and v not in fp16, "
             f"got {list(q.shape)}, {list(k.shape)} and {list(v.shape)} in {v.dtype}"
         )
+    if (q.dtype == torch.int8) != (units is not None):
+        raise ValueError("queries and keys have units if they are int8, and only then")
     out = q.new_empty(rows, width, dtype=dtype)
     _attention_kernel[(rows // TILES.m, width // HEAD_DIM)](
         TensorDescriptor.from_tensor(q, [TILES.m, HEAD_DIM]),
         TensorDescriptor.from_tensor(k, [TILES.n, HEAD_DIM]),
         TensorDescriptor.from_tensor(v, [TILES.n, HEAD_DIM]),
+        *((None, None) if units is None else units),
         out,
         math.log2(math.e) / math.sqrt(HEAD_DIM),
         ROWS=rows,

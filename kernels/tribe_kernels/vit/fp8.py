@@ -1,4 +1,5 @@
-"""The ops of `fused` with e4m3 operands for every product, on sm_89 and later.
+"""The ops of `fused` with e4m3 operands for every product, on sm_89 and later. On Hopper, queries and keys
+are int8.
 
 The caller scales gains and weights so that no operand can pass 448, and gives each product the factors
 that undo this.
@@ -12,7 +13,7 @@ from torch import Tensor
 from tribe_kernels._intrinsics import gelu
 from tribe_kernels._product import product_shape, store_tile, tile_corner, tile_product, tiled
 from tribe_kernels.tiles import Tiles, is_hopper
-from tribe_kernels.vit import fused, norm
+from tribe_kernels.vit import attention, fused, norm, rope
 from tribe_kernels.vit.fp8_reference import FP8, narrow_type
 
 _HOPPER = Tiles(128, 128, 128, warps=8, registers=128, tma=True, tma_out=True)
@@ -24,7 +25,12 @@ def add_layer_norm(stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, e
 
 
 def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return fused.attend(qkv, cos, sin, FP8)
+    """`qkv` is bf16."""
+    if not attention.wins(qkv):
+        return fused.attend(qkv, cos, sin).to(FP8)
+    rounded, units = rope.rotated_to_int8(qkv, cos, sin)
+    q, k = rounded.flatten(2).unbind(1)
+    return attention.attention(q, k, qkv[:, 2].flatten(1), FP8, units)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, x_unit: Tensor, weight_unit: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 from tribe_kernels.vit import reference
 
 FP8, LARGEST = torch.float8_e4m3fn, 448.0
+UNIT_ROWS, SMALLEST_UNIT = 128, 1e-12  # so many of a head's queries, or keys, share a unit in int8
 
 
 def narrow_type(update: Tensor) -> torch.dtype:
@@ -19,7 +20,12 @@ def add_layer_norm(stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, e
 
 
 def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return reference.attend(qkv, cos, sin).to(FP8)
+    wide = qkv.float()
+    reference.rotate_queries_and_keys(wide, cos, sin)
+    for block in wide[:, :2].split(UNIT_ROWS):
+        unit = (block.abs().amax((0, 3), keepdim=True) / 127).clamp(min=SMALLEST_UNIT)
+        block.div_(unit).round_().mul_(unit)
+    return reference.attention(wide.half()).to(FP8)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, x_unit: Tensor, weight_unit: Tensor) -> Tensor:

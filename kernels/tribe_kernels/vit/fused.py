@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from tribe_kernels.tiles import is_hopper
 from tribe_kernels.vit import attention, reference
 from tribe_kernels.vit.mlp import linear_gelu
 from tribe_kernels.vit.norm import add_layer_norm
@@ -13,11 +12,11 @@ from tribe_kernels.vit.rope import rotate_queries_and_keys
 __all__ = ["add_layer_norm", "attend", "linear", "linear_gelu", "rotate_queries_and_keys"]
 
 
-def attend(qkv: Tensor, cos: Tensor, sin: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """On our kernel where that was timed and won: on Hopper, in 16 bits. It uses `qkv` up."""
-    is_ours = qkv.element_size() == 2 and is_hopper(qkv.device) and attention.fits(len(qkv), qkv.shape[3])
+def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """It uses `qkv` up."""
+    is_ours = attention.wins(qkv)
     rotate_queries_and_keys(qkv, cos, sin, values_to_bf16=is_ours and qkv.dtype == torch.float16)
     if not is_ours:
-        return reference.attention(qkv).to(dtype or qkv.dtype)
+        return reference.attention(qkv)
     q, k, v = qkv.flatten(2).unbind(1)
-    return attention.attention(q, k, v.view(torch.bfloat16), dtype)
+    return attention.attention(q, k, v.view(torch.bfloat16))

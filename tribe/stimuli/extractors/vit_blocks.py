@@ -51,7 +51,7 @@ class Block:
         bias[values] /= value_unit
         return Block(
             norm1,
-            _product(unit1, weight, bias),
+            _product(unit1, weight, bias, torch.bfloat16),  # as attention takes its values
             _product(value_unit, *self.out),
             norm2,
             (up, self.up[1], unit2 * up_unit, 1 / inner_unit),
@@ -88,6 +88,9 @@ def _rounded(weight: Tensor) -> tuple[Tensor, float]:
     return (weight / unit).to(FP8), unit
 
 
-def _product(x_unit: float, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+def _product(
+    x_unit: float, weight: Tensor, bias: Tensor, dtype: torch.dtype = torch.float16
+) -> tuple[Tensor, ...]:
+    """The bias gives the result its type."""
     rounded, unit = _rounded(weight)
-    return rounded, bias.half(), weight.new_tensor(x_unit), weight.new_tensor(unit)
+    return rounded, bias.to(dtype), weight.new_tensor(x_unit), weight.new_tensor(unit)
