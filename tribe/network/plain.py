@@ -50,9 +50,7 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         x, weight = x.to(self.weight.dtype), self.weight
-        if (
-            x.is_cpu and weight.is_contiguous() and len(weight) > x.shape[-1]
-        ):  # faster with the long side first
+        if x.is_cpu:  # its BLAS is faster with the weight first, most of all for few rows
             y: Tensor = (weight @ x.flatten(0, -2).T).T.unflatten(0, x.shape[:-1])
         else:
             y = F.linear(x, weight)
@@ -89,7 +87,7 @@ class Attention:
         angles = torch.arange(x.shape[1], device=x.device)[:, None] * self.frequencies
         tables, dtype = (angles.cos(), angles.sin()), self.query.weight.dtype
         mixed = F.scaled_dot_product_attention(
-            rotate(q, *tables).to(dtype), rotate(k, *tables).to(dtype), v.to(dtype)
+            rotate(q, *tables).to(dtype), rotate(k, *tables).to(dtype), v.to(dtype).contiguous()
         )
         return self.output(mixed.transpose(1, 2).flatten(2))
 
@@ -100,7 +98,7 @@ class FeedForward:
     down: Linear
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.down(F.gelu(self.up(x)))
+        return self.down(torch.ops.aten.gelu_(self.up(x)))  # in place: fresh pages cost more than GELU
 
 
 @dataclass
