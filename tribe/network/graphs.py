@@ -14,8 +14,7 @@ from torch import Tensor
 @dataclass(frozen=True)
 class Captured:
     graph: torch.cuda.CUDAGraph
-    features: Tensor
-    present: Tensor
+    inputs: list[Tensor]
     out: Tensor
 
 
@@ -34,35 +33,34 @@ def _without_collection() -> Iterator[None]:
 class Graphs:
     """One graph per batch bucket, a power of two. They share memory: a result lasts until the next call."""
 
-    def __init__(self, network: Callable[[Tensor, Tensor], Tensor], device: torch.device) -> None:
+    def __init__(self, network: Callable[..., Tensor], device: torch.device) -> None:
         self._network, self._device = network, device
         self._stream = torch.cuda.Stream(device)
         self._pool = torch.cuda.graph_pool_handle()
         self.captured: dict[int, Captured] = {}
 
-    def __call__(self, features: Tensor, present: Tensor) -> Tensor:
-        """The inputs may be on any device."""
-        count = len(features)
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        """The inputs share their first axis, and may be on any device."""
+        count = len(inputs[0])
         bucket = 1 << (count - 1).bit_length()
         if bucket not in self.captured:
             self.captured[bucket] = self._capture(
-                torch.zeros(bucket, *features.shape[1:], dtype=features.dtype, device=self._device),
-                torch.zeros(bucket, present.shape[1], dtype=torch.bool, device=self._device),
+                [x.new_zeros(bucket, *x.shape[1:], device=self._device) for x in inputs]
             )
         captured = self.captured[bucket]
-        captured.features[:count].copy_(features)
-        captured.present[:count].copy_(present)
+        for place, x in zip(captured.inputs, inputs, strict=True):
+            place[:count].copy_(x)
         captured.graph.replay()
         return captured.out[:count]
 
-    def _capture(self, features: Tensor, present: Tensor) -> Captured:
+    def _capture(self, inputs: list[Tensor]) -> Captured:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            self._network(features, present)  # compiles and loads the kernels, which a capture may not
+            self._network(*inputs)  # compiles and loads the kernels, which a capture may not
         graph = torch.cuda.CUDAGraph()
         with (
             _without_collection(),
             torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
         ):
-            out = self._network(features, present)
-        return Captured(graph, features, present, out)
+            out = self._network(*inputs)
+        return Captured(graph, inputs, out)

@@ -78,10 +78,8 @@ class ClipEncoder:
             return self._vectors(clip, groups)
         # Threads that decode hold the interpreter's lock, and would starve the GPU of these 330 launches.
         if groups not in self._graphs:
-            self._graphs[groups] = Graphs(
-                lambda clips, _: self._vectors(clips[0], groups)[None], self._device
-            )
-        return self._graphs[groups](clip[None], clip.new_zeros(1, 0, dtype=torch.bool))[0].clone()
+            self._graphs[groups] = Graphs(lambda clips: self._vectors(clips[0], groups)[None], self._device)
+        return self._graphs[groups](clip[None])[0].clone()
 
     def _vectors(self, clip: Tensor, groups: Groups) -> Tensor:
         ops, eps, means = self._ops, self._config.layer_norm_eps, {}
