@@ -5,6 +5,7 @@ import threading
 import warnings
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given
@@ -271,6 +272,18 @@ def test_a_download_whose_second_half_is_still_zeros_is_refused(tmp_path, suffix
     path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
     with pytest.raises(TribeError, match="cut off or damaged"):
         wave_of(path)
+
+
+@pytest.mark.parametrize(("kind", "part"), [("audio", "sound"), ("video", "picture")])
+def test_damage_is_put_down_to_its_track(tmp_path, kind, part):
+    path = write_media(tmp_path / "a.mp4", map(grey, range(40)), tone(4))
+    content = bytearray(path.read_bytes())
+    with av.open(path) as file:
+        for packet in list(file.demux(**{kind: 0}))[10:30]:
+            content[packet.pos : packet.pos + packet.size] = b"\xff" * packet.size
+    path.write_bytes(content)
+    with pytest.raises(TribeError, match=rf"a\.mp4: the {part} .*does not decode"):
+        (wave_of if kind == "audio" else clips_of)(path)
 
 
 @pytest.mark.parametrize(

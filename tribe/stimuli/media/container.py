@@ -76,8 +76,13 @@ class _UnreadableError(Exception):
     """FFmpeg may have taken the suffix's word for the format, so the first bytes must tell the cause."""
 
 
+def undecodable(part: str) -> TribeError:
+    return TribeError(f"the {part} does not decode; {DAMAGED}")
+
+
 @contextmanager
-def opened(path: Path) -> Iterator[InputContainer]:
+def opened(path: Path, part: str | None = None) -> Iterator[InputContainer]:
+    """`part` is what the caller decodes, of a file that has been probed."""
     with reading(path) as file:
         try:
             with av.open(
@@ -85,7 +90,7 @@ def opened(path: Path) -> Iterator[InputContainer]:
             ) as container:
                 yield container
         except (av.FFmpegError, OSError, _UnreadableError) as error:
-            raise TribeError(_why_unreadable(file)) from error
+            raise (undecodable(part) if part else TribeError(_why_unreadable(file))) from error
 
 
 def glance(path: Path) -> tuple[float | None, bool, bool]:

@@ -12,9 +12,8 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from tribe.arrays import DAMAGED
-from tribe.errors import TribeError
-from tribe.stimuli.media.container import Media, Picture, opened
+from tribe.stimuli.media.container import Media, Picture, opened, undecodable
+from tribe.threads import core_count
 
 Pixels = NDArray[np.uint8]
 Numbers = NDArray[np.int64]
@@ -29,11 +28,12 @@ def decoded(
     `rough` skips those that no other depends on, and the smoothing of blocks. That is enough for thumbnails.
     """
     picture, waiting = cast(Picture, media.picture), deque(wanted.tolist())
-    with opened(media.path) as container:
+    with opened(media.path, "picture") as container:
         stream = cast(av.VideoStream, container.streams[picture.stream])
         stream.codec_context.thread_type = "AUTO"
         if rough and picture.stamps is not None and (picture.rate or 0) >= 23:
             stream.codec_context.options = {"skip_frame": "noref", "skip_loop_filter": "all"}
+            stream.codec_context.thread_count = min(16, 4 * core_count())  # a skipped frame idles its thread
         last, last_number = None, -1
         for count, frame in enumerate(container.decode(stream)):
             stamps, stamp = picture.stamps, frame.pts
@@ -48,7 +48,7 @@ def decoded(
         if not rough:
             _check_gap(picture, last_number, len(picture.times))
         if last is None:
-            raise TribeError(DAMAGED)
+            raise undecodable("picture")
         yield from ((number, last) for number in waiting)
 
 
@@ -56,7 +56,7 @@ def _check_gap(picture: Picture, before: int, after: int) -> None:
     """A few frames at a cut may be undecodable. More than that is damage."""
     lost = picture.times[before + 1 : after]
     if len(lost) and lost[-1] - lost[0] > 0.5:
-        raise TribeError(f"the picture from {lost[0]:.1f} to {lost[-1]:.1f} s does not decode; {DAMAGED}")
+        raise undecodable(f"picture from {lost[0]:.1f} to {lost[-1]:.1f} s")
 
 
 def upright(frame: av.VideoFrame, size: tuple[int, int] | None = None) -> Pixels:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tribe.arrays import DAMAGED, Array
 from tribe.errors import TribeError
 from tribe.stimuli.chunks import Chunk
-from tribe.stimuli.media.container import SMALLEST_GAP, Media, Sound, opened
+from tribe.stimuli.media.container import SMALLEST_GAP, Media, Sound, opened, undecodable
 from tribe.stimuli.media.resample import resample
 from tribe.stimuli.media.truncation import ape_tag_start
 
@@ -80,15 +80,13 @@ def _samples(media: Media) -> Generator[Array, None, None]:
 def in_time(media: Media, **target: Any) -> Iterator[NDArray[Any]]:
     """Pieces of (samples, channels), with silence where the timestamps jump ahead."""
     written, rate = 0, target["rate"]
-    with opened(media.path) as container:
+    with opened(media.path, "sound") as container:
         for time, values in _converted(container, media, **target):
             late = 0.0 if time is None else min(time - media.zero, media.duration) - written / rate
             if late > SMALLEST_GAP:
-                if container.format.name in (
-                    "ogg",
-                    "flac",
-                ):  # these have no gaps, and drop what fails its checksum
-                    raise TribeError(DAMAGED)
+                # These have no gaps, and drop what fails its checksum.
+                if container.format.name in ("ogg", "flac"):
+                    raise undecodable("sound")
                 yield np.zeros((round(late * rate), 1), values.dtype)
                 written += round(late * rate)
             yield values
@@ -125,7 +123,7 @@ def _decoded(container: InputContainer, media: Media) -> Iterator[av.AudioFrame]
             frames = []
             bad += not (is_mp3 and b"ID3" in bytes(packet))  # where two files were joined
         if (bad > 2 and not is_mp3) or (bad and started and frames and packet.size):
-            raise TribeError(DAMAGED)
+            raise undecodable("sound")
         if frames:
             started, bad = True, 0
         yield from frames
