@@ -91,6 +91,9 @@ def test_doctor_gives_the_backend_its_reason_and_a_gate(run, hub):
     report = json.loads(run("doctor", "--weights", "lab/model", "--json").out)
     assert report["backend"] == tribe.load().backend
     assert report["reason"]
+    assert report["fp8"].startswith(
+        "available" if tribe.load()._runtime.architecture >= 89 else "not available"
+    )
     assert report["versions"]["numpy"] == np.__version__
     assert "gated" in report["weights_state"]
 

@@ -59,12 +59,17 @@ def _runtime() -> dict[str, Any]:
     if torch.backends.mps.is_available():
         devices.append("mps")
     runtime = Runtime.choose("auto", "auto", "auto")
+    try:
+        fp8 = f"available on {Runtime.choose('auto', 'auto', 'fp8').device}"
+    except TribeError as error:
+        fp8 = f"not available: {error}"
     return {
         "devices": devices,
         "device": str(runtime.device),
         "precision": runtime.precision,
         "backend": runtime.backend,
         "reason": runtime.reason,
+        "fp8": fp8,
     }
 
 
