@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 
 DOCS = Path(__file__).parents[1] / "docs"
-_HEADER = "| path | ours | against | reached | target | ours ÷ floor | on |\n|---|---|---|---|---|---|---|\n"
-_TABLE = re.compile(re.escape(_HEADER) + r"((?:\|.*\n)*)")
+_PAGE = DOCS / "performance.md"
+_PLACES = {"cuda": "GPU", "cpu": "CPU"}
 _MACHINE = re.compile(r"^- \*\*(GPU|CPU)\*\*: .*$", re.MULTILINE)
 
 
@@ -43,12 +43,16 @@ class Figure:
             over_floor=ours / floor,
         )
 
-    def row(self, place: str) -> str:
+    def row(self, device: str) -> str:
         is_met = self.reached <= self.target if self.at_most else self.reached >= self.target
         reached = f"**{self.reached:.3g} {self.unit}**" + ", missed" * (not is_met)
         target = f"{'≤' if self.at_most else '≥'} {self.target:g} {self.unit}"
         floor = f"{self.over_floor:.2f}" if self.over_floor else ""
-        return f"| {self.path} | {self.ours} | {self.against} | {reached} | {target} | {floor} | {place} |"
+        return table_row(self.path, self.ours, self.against, reached, target, floor, _PLACES[device])
+
+
+def table_row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def duration(seconds: float) -> str:
@@ -90,22 +94,32 @@ def machine(device: str) -> str:
     return f"{', '.join(parts)}; {', '.join(f'{name} {version(name)}' for name in names)}; {rate}."
 
 
+def _rows(text: str, heading: str) -> re.Match[str]:
+    """Those of the table whose first column has this heading."""
+    if not (table := re.search(rf"^\| {heading} \|.*\n\|---.*\n((?:\|.*\n)*)", text, re.MULTILINE)):
+        raise SystemExit(f"{_PAGE} has lost its table of {heading}s")
+    return table
+
+
+def replace_rows(heading: str, rows: Iterable[str]) -> None:
+    text = _PAGE.read_text(encoding="utf-8")
+    start, end = _rows(text, heading).span(1)
+    _PAGE.write_text(text[:start] + "".join(f"{row}\n" for row in rows) + text[end:], encoding="utf-8")
+
+
 def record(figures: Iterable[Figure], device: str) -> None:
     """Replace these figures' rows, drop those of another machine, and redraw the chart."""
-    page, place = DOCS / "performance.md", "GPU" if device == "cuda" else "CPU"
-    text = page.read_text(encoding="utf-8")
-    if not (table := _TABLE.search(text)):
-        raise SystemExit(f"{page} has lost its table")
+    text, place = _PAGE.read_text(encoding="utf-8"), _PLACES[device]
     is_same = f"- **{place}**: {machine(device).rpartition(';')[0]};" in text  # but for the measured rate
-    kept = [row for row in table[1].splitlines() if is_same or not row.endswith(f"| {place} |")]
-    rows = [*kept, *(figure.row(place) for figure in figures)]
+    kept = [row for row in _rows(text, "path")[1].splitlines() if is_same or not row.endswith(f"| {place} |")]
+    rows = [*kept, *(figure.row(device) for figure in figures)]
     newest = {(cells[0], cells[-1]): (row, cells) for row in rows for cells in [row[2:-2].split(" | ")]}
     ordered = sorted(newest.values(), key=lambda entry: entry[1][-1] == "CPU")
-    text = text[: table.start(1)] + "".join(f"{row}\n" for row, _ in ordered) + text[table.end(1) :]
     text = _MACHINE.sub(
         lambda line: f"- **{place}**: {machine(device)}" if line[1] == place else line[0], text
     )
-    page.write_text(text, encoding="utf-8")
+    _PAGE.write_text(text, encoding="utf-8")
+    replace_rows("path", (row for row, _ in ordered))
     _draw([cells for _, cells in ordered])
 
 

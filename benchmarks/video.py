@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tribe
-from figures import Figure, duration, product_rate, seconds_for
+from figures import Figure, duration, product_rate, replace_rows, seconds_for, table_row
 from films import write_film
 from rounds import print_profile, take_turns
 from stand_ins import Bench
@@ -140,18 +140,22 @@ def job(bench: Bench) -> list[Figure]:
     with gpu_use() as samples:
         for _ in range(3):
             run()
-    first, *later = stages["all"]
+    first, *later = stages.pop("all")
     seconds = statistics.median(later)
     print(f"first run, which loads the models: {first:.1f} s; then {min(later):.2f} to {max(later):.2f} s")
-    for name, times in stages.items():
-        print(f"  {name}: {statistics.median(times[1:]):.2f} s, {statistics.median(times[1:]) / seconds:.1%}")
     print(f"GPU memory: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB reserved at most")
     floors = {
         name: job.operations_for(backbones.find(models[f"{name}_model"], name), SECONDS)
         / product_rate("cuda")
         for name, job in (("video", video), ("audio", audio))
     }
-    print("floors:", ", ".join(f"{name} {duration(floor)}" for name, floor in floors.items()))
+    rows = []
+    for name, times in stages.items():
+        own, floor = statistics.median(times[1:]), floors.get(name)
+        distance = (duration(floor), f"{own / floor:.2f}") if floor else ("", "")
+        rows.append(table_row(name, duration(own), f"{own / seconds:.1%}", *distance))
+    print(*rows, sep="\n")
+    replace_rows("stage", rows)
     over_floor = seconds / sum(floors.values())
     return [
         Figure("60 s of 1080p, file to NIfTI", duration(seconds), "", seconds, 9, "s", True, over_floor),
