@@ -50,7 +50,7 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         x, weight = x.to(self.weight.dtype), self.weight
-        if x.is_cpu:  # its BLAS is faster with the weight first, most of all for few rows
+        if x.is_cpu and x.dtype == torch.float32:  # BLAS is faster with the weight first
             y: Tensor = (weight @ x.flatten(0, -2).T).T.unflatten(0, x.shape[:-1])
         else:
             y = F.linear(x, weight)
@@ -86,6 +86,7 @@ class Attention:
         )
         angles = torch.arange(x.shape[1], device=x.device)[:, None] * self.frequencies
         tables, dtype = (angles.cos(), angles.sin()), self.query.weight.dtype
+        # With strided values, a CPU's attention leaves its fused path.
         mixed = F.scaled_dot_product_attention(
             rotate(q, *tables).to(dtype), rotate(k, *tables).to(dtype), v.to(dtype).contiguous()
         )
