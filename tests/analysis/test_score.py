@@ -135,6 +135,19 @@ def test_places_without_signal_are_left_out_and_counted():
     assert found.maps["r"].regions(pooled=True, select="V1")["L_V1"] > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:.*places are left out")  # the ventricles, which CIFTI does not hold
+@pytest.mark.parametrize("n_columns", [8808, 20484 + 8808])
+def test_the_subcortex_is_read_from_cifti(tmp_path, subcortical_mask, n_columns):
+    rows = np.random.default_rng(0).standard_normal((30, 20484 + 8808), np.float32)
+    Prediction(rows).save(tmp_path / "b.dtseries.nii", subcortical_mask=subcortical_mask)
+    Prediction(rows[:, :20484]).save(tmp_path / "cortex.dtseries.nii")
+    own, options = Prediction(rows[:, -n_columns:]), {"lag": 0, "subcortical_mask": subcortical_mask}
+    found = tribe.score(own, tmp_path / "b.dtseries.nii", **options)
+    assert (found.r, found.scored[-8808:].sum()) == (pytest.approx(1), 8808 - 1926)
+    with pytest.raises(TribeError, match=r"cortex\.dtseries\.nii: it has the cortex alone"):
+        tribe.score(own, tmp_path / "cortex.dtseries.nii", **options)
+
+
 def test_the_subcortex_is_sampled_from_a_volume(subcortical_mask):
     deep = Prediction(np.outer(PREDICTION.data[:30, 0], np.where(np.arange(8808) < 4000, 1, -1)))
     image = deep.to_nifti(clock="scanner", subcortical_mask=subcortical_mask)

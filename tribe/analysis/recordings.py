@@ -73,10 +73,8 @@ def read_recording(given: Any, n_columns: int, subcortex: Subcortex | None) -> R
         # Unless it stays open, each volume of a compressed file is read from the file's start.
         options = {"keep_file_open": True} if paths[0].suffix.lower() == ".gz" else {}
         with images.opened(paths[0], _EXPECTED, **options) as image:
-            is_cifti = isinstance(image, Cifti2Image)
-            recording = (
-                _from_cifti(image) if is_cifti else _from_volume(image, Anatomy.of(n_columns, subcortex))
-            )
+            read = _from_cifti if isinstance(image, Cifti2Image) else _from_volume
+            recording = read(image, Anatomy.of(n_columns, subcortex))
     if recording.values.shape[1] != n_columns:
         raise TribeError(
             f"{paths[0]} has the cortex alone, and the prediction has {n_columns} columns; give a NIfTI"
@@ -127,16 +125,34 @@ def _from_gifti(paths: list[Path]) -> Recording:
     return Recording(np.hstack(halves), tr, start)
 
 
-def _from_cifti(image: Any) -> Recording:
+def _from_cifti(image: Any, anatomy: Anatomy) -> Recording:
     times, places = image.header.get_axis(0), image.header.get_axis(1)
     if not isinstance(times, SeriesAxis) or not isinstance(places, BrainModelAxis):
         raise TribeError("it holds no dense time series; give the .dtseries.nii")
-    stored, values = np.asarray(image.dataobj), np.zeros((len(times), N_VERTICES), np.float32)
+    stored = np.asarray(image.dataobj)
+    parts = [_cifti_cortex(stored, places)] if anatomy.has_cortex else []
+    if anatomy.subcortex:
+        parts.append(_cifti_voxels(stored, places, anatomy.subcortex))
+    return Recording(np.hstack(parts), float(times.step), float(times.start))
+
+
+def _cifti_cortex(stored: Array, places: Any) -> Array:
+    values = np.zeros((len(stored), N_VERTICES), np.float32)
     for structure, own in zip(("LEFT", "RIGHT"), HEMISPHERES.values(), strict=True):
         check_mesh(places.nvertices.get(name := f"CIFTI_STRUCTURE_CORTEX_{structure}", 0))
         kept = (places.name == name) & (places.vertex < HEMISPHERE_VERTICES)
         values[:, own.start + places.vertex[kept]] = stored[:, kept]
-    return Recording(values, float(times.step), float(times.start))
+    return values
+
+
+def _cifti_voxels(stored: Array, places: Any, subcortex: Subcortex) -> Array:
+    """Each of our voxels takes the file's voxel that holds its centre, if there is one."""
+    if not places.volume_mask.any():
+        raise TribeError("it has the cortex alone, and the prediction has the subcortex; give a NIfTI")
+    columns = {tuple(places.voxel[column]): column for column in np.flatnonzero(places.volume_mask)}
+    wanted = np.rint(apply_affine(np.linalg.inv(places.affine), subcortex.coordinates)).astype(int)
+    found = np.array([columns.get(tuple(voxel), -1) for voxel in wanted])
+    return np.where(found >= 0, stored[:, found], 0).astype(np.float32)
 
 
 def _from_volume(image: Any, anatomy: Anatomy) -> Recording:
