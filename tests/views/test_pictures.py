@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from synthetic_media import number_shown, tag_display_matrix, write_film
-from tribe import Prediction, TribeError, TribeWarning
+from tribe import Prediction, TribeError, TribeWarning, contrast
 from tribe.brain.atlas import shipped
 from tribe.brain.surface import fsaverage5
 from tribe.prediction import Provenance
@@ -66,6 +66,17 @@ def test_the_wall_is_not_coloured_and_does_not_set_the_scale(tmp_path):
     walled = np.where(fsaverage5().cortex, values, np.float32(50))
     plain, loud = (drawn(tmp_path, rows, regions="V1") for rows in (values, walled))
     assert np.array_equal(plain, loud)
+
+
+def test_all_that_is_significant_has_colour(tmp_path):
+    noise = np.random.default_rng(0).standard_normal((2, 20, 1, 20484), np.float32)
+    a, b = ([*map(Prediction, group)] for group in (noise[0] + 3 * lit("L_44") + 90 * lit("R_44"), noise[1]))
+    contrast(a, b).save(tmp_path / "x.png")
+    shown = [
+        warm(views(np.asarray(Image.open(tmp_path / name)))["L lateral"]).sum()
+        for name in ("x_t.png", "x_fdr.png")
+    ]
+    assert shown[0] < 300 < shown[1]
 
 
 def test_vmax_fixes_the_scale_across_stimuli(tmp_path):

@@ -115,7 +115,8 @@ class Contrast(Finding):
                 provenance=provenance,
                 inputs=a.inputs + b.inputs,
                 quantity=quantity,
-                analysis={"Statistic": statistic, **method},
+                analysis={"Statistic": statistic, **method}
+                | ({"Thresholded": True} if name == "fdr" else {}),
             )
 
     def __repr__(self) -> str:

@@ -60,4 +60,9 @@ def limit_for(export: Export) -> float:
     rows = export.cortex[:: math.ceil(len(export.cortex) / _SAMPLED_ROWS)]
     sizes = np.abs(rows[:, fsaverage5().cortex])
     sizes = sizes[sizes > 0]  # a thresholded map is mostly zero
-    return float(f"{np.percentile(sizes, 99.9):.2g}") if len(sizes) else 1.0
+    if not len(sizes):
+        return 1.0
+    limit = np.percentile(sizes, 99.9)
+    if (export.prediction.analysis or {}).get("Thresholded"):  # all that passed must stand out from the grey
+        limit = min(limit, 3 * sizes.min())
+    return float(f"{limit:.2g}")
