@@ -303,6 +303,16 @@ def test_a_gate_or_a_long_wait_shows_before_any_work(run, hub, media_weights, mo
     assert (err.count("will take about"), "all stimuli together" in err) == (1, True)
 
 
+def test_a_dry_run_names_what_is_sure_to_fail(run):
+    Path("bad").mkdir()
+    Path("bad/junk.mp4").write_text("no film")
+    Image.new("RGB", (64, 64)).save("bad/face.png")
+    result = run("predict", "bad", *NPY, "--dry-run")
+    assert "face.png: say for how many seconds" in result.err
+    assert "junk.mp4: this is not MP4" in result.err
+    assert (result.out, "0 stimuli to predict" in result.err) == ("", True)
+
+
 def test_a_dry_run_lists_the_work_and_changes_nothing(run, files):
     save("in/a.npz", steps=20)
     run("predict", "in", *NPY)

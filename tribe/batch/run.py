@@ -109,6 +109,7 @@ class Run:
                 row.error = next(filter(None, claims), None)
             if row.status == "pending":
                 row.survey = survey(row.found, self.request.reading)
+                row.error = row.survey.error if dry else None  # in a real run it fails in its turn
         self._identities, self._force = settings.Identities(self.request, digests, download=True), force
 
     def _recall(self, row: Row, *, refresh: bool) -> None:

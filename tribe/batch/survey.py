@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import NamedTuple
 
 from tribe.batch.discovery import Found
@@ -18,29 +17,37 @@ class Survey(NamedTuple):
     seconds: float | None = None
     modalities: tuple[str, ...] = ()  # that need a backbone
     recognises: bool = False
+    error: str | None = None  # why it is sure to fail
 
 
 def survey(found: Found, reading: Reading) -> Survey:
-    """A file that cannot be read gives nothing here. It fails in its turn."""
-    with suppress(TribeError), noting([], quietly=True):
-        if found.arrays:
-            name, file = next(iter(found.arrays.items()))
-            return Survey(_seconds(read_modality_file(file, name).shape))
-        if not kinds.is_raw(found.path):
-            duration, shapes = peek(found.path)
-            return Survey(duration or max((_seconds(shape) or 0 for shape in shapes), default=0) or None)
-        if found.path.suffix.lower() not in kinds.MEDIA:
-            return Survey(reading.open(found).duration, ("text",))
-        seconds, has_picture, has_sound = reading.duration, True, False
-        if found.path.suffix.lower() not in kinds.IMAGE:
-            from tribe.stimuli.media.container import glance
+    try:
+        with noting([], quietly=True):
+            return Survey(error=found.error) if found.error else _looked_at(found, reading)
+    except TribeError as error:
+        return Survey(error=str(error))
 
-            seconds, has_picture, has_sound = glance(found.path)
-        has_words = len(found.files) > 1
-        has = {"text": has_sound or has_words, "audio": has_sound, "video": has_picture}
-        needed = tuple(name for name in reading.modalities or MODALITIES if has[name])
-        return Survey(seconds, needed, "text" in needed and not has_words)
-    return Survey()
+
+def _looked_at(found: Found, reading: Reading) -> Survey:
+    if found.arrays:
+        name, file = next(iter(found.arrays.items()))
+        return Survey(_seconds(read_modality_file(file, name).shape))
+    if not kinds.is_raw(found.path):
+        duration, shapes = peek(found.path)
+        return Survey(duration or max((_seconds(shape) or 0 for shape in shapes), default=0) or None)
+    if found.path.suffix.lower() not in kinds.MEDIA:
+        return Survey(reading.open(found).duration, ("text",))
+    seconds, has_picture, has_sound = reading.duration, True, False
+    if found.path.suffix.lower() not in kinds.IMAGE:
+        from tribe.stimuli.media.container import glance
+
+        seconds, has_picture, has_sound = glance(found.path)
+    elif seconds is None:
+        reading.open(found)  # which asks for a duration
+    has_words = len(found.files) > 1
+    has = {"text": has_sound or has_words, "audio": has_sound, "video": has_picture}
+    needed = tuple(name for name in reading.modalities or MODALITIES if has[name])
+    return Survey(seconds, needed, "text" in needed and not has_words)
 
 
 def _seconds(shape: tuple[int, ...]) -> float | None:
