@@ -117,6 +117,7 @@ def test_no_input_overflows_fp8(small_backbones):
         fp8_reference.linear(first, *block.qkv)[:, 96:],
         fp8_reference.linear_gelu(second, *block.up),
     )
+    assert values.dtype == torch.bfloat16  # as the attention kernel takes them
     for operand in (first, second, values, inner):
         assert 300 < operand.float().abs().max() < 448
 

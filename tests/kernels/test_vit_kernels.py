@@ -90,7 +90,7 @@ def test_attention_scales_int8_by_the_units_of_each_block(randn, served, spread)
     units[1, :, 2] *= spread
     q, k = rounded.flatten(2).unbind(1)
     assert_close(
-        attention.attention(q, k, values.flatten(1), wide, units),
+        attention.attention(q, k, values.flatten(1), units=units),
         reference.attention(torch.cat([in_units(rounded, units), values], 1)),
         wide,
         roundings=spread if wide == torch.float32 else 1,
@@ -128,6 +128,18 @@ def test_the_fp8_ops_round_as_their_references(randn, served, rows, n_in, n_out)
         assert (got - expected).norm() < 2**-6 * expected.norm(), name
 
 
+def test_queries_and_keys_round_as_in_the_reference(randn, served, monkeypatch):
+    """Without the last rounding to e4m3, which would hide that to int8."""
+    monkeypatch.setattr(attention, "wins", lambda qkv: True)
+    for ops in (fp8, fp8_reference):
+        monkeypatch.setattr(ops, "FP8", torch.float32)
+    qkv = randn(256, 3, 2, 64, dtype=torch.bfloat16 if served.type == "cuda" else torch.float32, scale=2)
+    angles = randn(256, 64, scale=3)
+    got, expected = (ops.attend(qkv, angles.cos(), angles.sin()) for ops in (fp8, fp8_reference))
+    unrounded = reference.attend(qkv.float(), angles.cos(), angles.sin())
+    assert 5 * (got - expected).norm() < (unrounded - expected).norm() < 2**-4 * expected.norm()
+
+
 @pytest.mark.gpu
 def test_attention_in_8_bits_rounds_as_its_reference(randn, served):
     if architecture(served) != 90:
@@ -146,3 +158,6 @@ def test_tensors_that_the_kernels_would_misread_are_refused(randn):
         rope.rotated_to_int8(randn(4, 3, 2, 8), randn(4, 8), randn(4, 8))
     with pytest.raises(ValueError, match="units"):
         attention.attention(*randn(2, 128, 64).to(torch.int8), randn(128, 64))
+    for units in (randn(2, 1, 1), randn(2, 2, 2).mT):
+        with pytest.raises(ValueError, match="contiguous units"):
+            attention.attention(*randn(2, 256, 128).to(torch.int8), randn(256, 128), units=units)

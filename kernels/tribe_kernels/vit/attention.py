@@ -22,8 +22,9 @@ from tribe_kernels.tiles import Tiles, is_hopper
 from tribe_kernels.vit.fp8_reference import UNIT_ROWS
 
 # Two programs fit on a multiprocessor, and one's softmax hides behind the other's products.
-TILES = Tiles(UNIT_ROWS, 64)
+TILES = Tiles(128, 64)
 HEAD_DIM = 64
+_UNIT_ROWS = tl.constexpr(UNIT_ROWS)  # a multiple of both sides of a tile
 _LARGEST_SUM = tl.constexpr(2.0**100)  # which leaves room for values of up to 2^27
 
 
@@ -38,7 +39,7 @@ def _scores(
 ) -> tl.tensor:
     """In powers of two."""
     if k_units is not None:
-        scale *= tl.load(k_units + first // queries.shape[0])
+        scale *= tl.load(k_units + first // _UNIT_ROWS)
     return accumulate(queries, k.load([first, column]).T, None).to(tl.float32) * scale
 
 
@@ -78,11 +79,11 @@ def _attention_kernel(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
 ) -> None:
-    block, head = tl.program_id(0), tl.program_id(1)
-    row, column = block * BLOCK_M, head * D
+    row, head = tl.program_id(0) * BLOCK_M, tl.program_id(1)
+    column = head * D
     if q_units is not None:
-        scale *= tl.load(q_units + head * (ROWS // BLOCK_M) + block)
-        k_units += head * (ROWS // BLOCK_M)
+        scale *= tl.load(q_units + head * (ROWS // _UNIT_ROWS) + row // _UNIT_ROWS)
+        k_units += head * (ROWS // _UNIT_ROWS)
     queries = q.load([row, column])
     reference = tl.max(_scores(queries, k, row, column, scale, k_units), 1)
     mixed, total = _weighted_sums(queries, k, v, column, reference, scale, k_units, ROWS, BLOCK_N)
@@ -118,7 +119,10 @@ def attention(
         )
     if (q.dtype == torch.int8) != (units is not None):
         raise ValueError("queries and keys have units if they are int8, and only then")
-    out = q.new_empty(rows, width, dtype=dtype)
+    shape = (2, width // HEAD_DIM, rows // UNIT_ROWS)
+    if units is not None and not (units.shape == shape and units.is_contiguous()):
+        raise ValueError(f"expected contiguous units {list(shape)}, got {list(units.shape)}")
+    out = q.new_empty(rows, width, dtype=dtype or (q if units is None else v).dtype)
     _attention_kernel[(rows // TILES.m, width // HEAD_DIM)](
         TensorDescriptor.from_tensor(q, [TILES.m, HEAD_DIM]),
         TensorDescriptor.from_tensor(k, [TILES.n, HEAD_DIM]),

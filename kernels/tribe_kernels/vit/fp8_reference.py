@@ -20,7 +20,8 @@ def add_layer_norm(stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, e
 
 
 def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    wide = qkv.float()
+    """As on Hopper. Other cards do not round queries and keys."""
+    wide = qkv.to(torch.float32, copy=True)
     reference.rotate_queries_and_keys(wide, cos, sin)
     for block in wide[:, :2].split(UNIT_ROWS):
         unit = (block.abs().amax((0, 3), keepdim=True) / 127).clamp(min=SMALLEST_UNIT)
