@@ -9,6 +9,7 @@ import argparse
 import os
 import subprocess
 import tempfile
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -21,9 +22,10 @@ from nilearn import datasets, plotting, surface
 
 import tribe
 from files import TRIBE, median_seconds
-from films import write_film
+from films import FPS, write_film
 from tribe.arrays import Array
 from tribe.brain.surface import HEMISPHERES, N_VERTICES
+from tribe.stimuli.media import container, decoding
 from tribe.views import brains, picture
 
 SECONDS = 100
@@ -60,6 +62,12 @@ def time_export(folder: Path, name: str, stimulus: str | None = None, rounds: in
     print(f"  {name} with {stimulus or 'no stimulus'}: {seconds:.1f} s, {size / 1e6:.1f} MB")
 
 
+def time_decoding(film: Path) -> None:
+    media, start = container.probe(film), time.perf_counter()
+    list(decoding.decoded(media, np.array([SECONDS * FPS - 1]), threading.Event(), rough=True))
+    print(f"  of which decoding {film.name}: {time.perf_counter() - start:.1f} s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
@@ -77,6 +85,7 @@ def main() -> None:
         time_export(folder, "a.png")
         for film in (None, *films):
             time_export(folder, "a.html", film)
+        time_decoding(folder / films[-1])
         for film in (None, films[-1]):
             time_export(folder, "a.mp4", film, rounds=1)
 

@@ -48,7 +48,7 @@ def _runtime() -> dict[str, Any]:
         import torch
     except (ImportError, OSError) as error:
         return {"devices": [], "backend": "none", "reason": f"torch does not load: {error}"}
-    from tribe.network.runtime import Runtime
+    from tribe.network.runtime import OLDEST_FOR_FP8, Runtime
 
     devices = [f"cpu ({torch.get_num_threads()} threads)"]
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
@@ -59,17 +59,14 @@ def _runtime() -> dict[str, Any]:
     if torch.backends.mps.is_available():
         devices.append("mps")
     runtime = Runtime.choose("auto", "auto", "auto")
-    try:
-        fp8 = f"available on {Runtime.choose('auto', 'auto', 'fp8').device}"
-    except TribeError as error:
-        fp8 = f"not available: {error}"
+    has_fp8 = runtime.backend == "triton" and runtime.architecture >= OLDEST_FOR_FP8
     return {
         "devices": devices,
         "device": str(runtime.device),
         "precision": runtime.precision,
         "backend": runtime.backend,
         "reason": runtime.reason,
-        "fp8": fp8,
+        "fp8": "available" if has_fp8 else f"not available: it needs Triton on sm_{OLDEST_FOR_FP8} or later",
     }
 
 

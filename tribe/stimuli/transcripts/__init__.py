@@ -142,9 +142,7 @@ def transcript_beside(media: Path) -> Transcript | None:
         warn(f"passing over {others[0]}")
     for path in (media.with_name(media.stem + ending) for ending in (RECOGNISED, ".en.srt", ".en.vtt")):
         if os.path.isfile(path):  # noqa: PTH113 (never raises)
-            warn(
-                f"{media}: {path.name} is not used, since its stem is another; to use it, add --words {path}"
-            )
+            warn(f"{media}: {path.name} is not used unless you add --words {path}")
     return None
 
 
