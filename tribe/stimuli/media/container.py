@@ -81,12 +81,12 @@ def undecodable(part: str) -> TribeError:
 
 
 @contextmanager
-def opened(path: Path, part: str | None = None) -> Iterator[InputContainer]:
+def opened(path: Path, part: str | None = None, **options: str) -> Iterator[InputContainer]:
     """`part` is what the caller decodes, of a file that has been probed."""
     with reading(path) as file:
         try:
             with av.open(
-                file, "r", container_options=dict(_OPTIONS), buffer_size=2**18, **_ANY_TAGS
+                file, "r", options=options, container_options=dict(_OPTIONS), buffer_size=2**18, **_ANY_TAGS
             ) as container:
                 yield container
         except (av.FFmpegError, OSError, _UnreadableError) as error:
@@ -95,7 +95,8 @@ def opened(path: Path, part: str | None = None) -> Iterator[InputContainer]:
 
 def glance(path: Path) -> tuple[float | None, bool, bool]:
     """By the header alone: the duration, and whether there is a picture and sound."""
-    with opened(path) as container:
+    # Opening decodes the first frames, for 0.1 s at 1080p. Only the start time, unused here, needs them.
+    with opened(path, skip_frame="all") as container:
         seconds = (container.duration or 0) / av.time_base
         return seconds if seconds > 0 else None, bool(_films(container)), bool(container.streams.audio)
 
