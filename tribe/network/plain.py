@@ -50,7 +50,8 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         x, weight = x.to(self.weight.dtype), self.weight
-        if x.is_cpu and x.dtype == torch.float32:  # BLAS is faster with the weight first
+        # MKL is faster with the weight first, but for few rows its bits then vary with the weight's address.
+        if x.is_cpu and x.dtype == torch.float32 and x.shape[:-1].numel() >= 64:
             y: Tensor = (weight @ x.flatten(0, -2).T).T.unflatten(0, x.shape[:-1])
         else:
             y = F.linear(x, weight)
