@@ -44,8 +44,8 @@ Precision = Annotated[
     str,
     Option(
         metavar="NAME",
-        help=f"{', '.join(PRECISIONS)}. auto is fp16 on a GPU and fp32 on a CPU. "
-        "fp8 is fp16 with a faster, rougher video encoder.",
+        help=f"{', '.join(PRECISIONS)}. auto is fp16 on a GPU and fp32 on a CPU, "
+        "where 16 bits can be far slower. fp8 is fp16 with a faster, rougher video encoder.",
         rich_help_panel=_MODEL,
     ),
 ]
