@@ -81,6 +81,11 @@ def shipped_plan(windows: int) -> Plan:
     return plan_for(network().architecture, torch.float16, windows * network().config.window_steps)
 
 
+def trying(plan: Plan, step: str, tiles: Tiles) -> Plan:
+    """Chained as the step is, so that only the tiles differ."""
+    return replace(plan, **{step: replace(tiles, chained=getattr(plan, step).chained)})
+
+
 def compile_plan(plan: Plan) -> None:
     """Fills Triton's disk cache, from a worker process."""
     with suppress(OutOfResources):
@@ -109,14 +114,14 @@ def main() -> None:
     parser.add_argument("--windows", type=int, nargs="+", default=[1, 2, 4, 8, 16, 32, 64])
     options = parser.parse_args()
     steps = candidates(network().architecture)
-    trials = [replace(shipped_plan(8), **{step: tiles}) for step in steps for tiles in steps[step]]
+    trials = [trying(shipped_plan(n), step, tiles) for n in (1, 8) for step in steps for tiles in steps[step]]
     with multiprocessing.get_context("spawn").Pool(min(8, multiprocessing.cpu_count())) as pool:
         pool.map(compile_plan, trials, chunksize=1)
 
     for windows in options.windows:
         plan = shipped_plan(windows)
         for step, choices in steps.items():
-            times = milliseconds(windows, [plan, *(replace(plan, **{step: tiles}) for tiles in choices)])
+            times = milliseconds(windows, [plan, *(trying(plan, step, tiles) for tiles in choices)])
             best = min(times, key=times.__getitem__)
             if times[best] < MARGIN * times[plan]:
                 print(f"{windows}: {times[plan]:.3f} -> {times[best]:.3f} ms, {step}={getattr(best, step)}")

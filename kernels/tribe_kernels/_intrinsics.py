@@ -12,6 +12,20 @@ def _instruction(ASSEMBLY: tl.constexpr, x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def await_inputs(CHAINED: tl.constexpr) -> None:
+    """A chained kernel starts early, and may touch no memory before this."""
+    if CHAINED and not INTERPRETED:
+        tl.extra.cuda.gdc_wait()
+
+
+@triton.jit
+def admit_next(CHAINED: tl.constexpr) -> None:
+    """Let the next kernel set up; it still waits for this one's end. Fastest right after the main loop."""
+    if CHAINED and not INTERPRETED:
+        tl.extra.cuda.gdc_launch_dependents()
+
+
+@triton.jit
 def sin_cos(angle: tl.tensor, EXACT: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     if EXACT or INTERPRETED:
         sin, cos = tl.sin(angle), tl.cos(angle)

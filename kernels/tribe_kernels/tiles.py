@@ -27,6 +27,7 @@ class Tiles:
     tma_out: bool = False  # move the finished tile with it too
     early: bool = False  # start loading what the epilogue needs before the product
     halves: bool = False  # finish the tile in two halves, which need less shared memory and fewer registers
+    chained: bool = False  # set up while the kernel before finishes, on sm_90 and later
 
     def launch_options(self) -> dict[str, Any]:
         return {
@@ -34,6 +35,8 @@ class Tiles:
             "num_stages": self.stages,
             "maxnreg": self.registers,
             "enable_fp_fusion": True,  # Triton 3.9 warns unless told, since its default is to change
+            # Passed together: a kernel that lacks CHAINED raises an error instead of racing.
+            **({"launch_pdl": True, "CHAINED": True} if self.chained else {}),
         }
 
 

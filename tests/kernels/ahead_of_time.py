@@ -28,6 +28,7 @@ def needs(kernel):
         cubin = Path(folder) / "kernel.cubin"
         cubin.write_bytes(kernel.asm["cubin"])
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    first_access = re.search(r"griddepcontrol\.wait|\w\.global\b", kernel.asm["ptx"])[0]
     return {
         "name": kernel.name,
         "shared": kernel.metadata.shared,
@@ -36,6 +37,9 @@ def needs(kernel):
         "products": "tt.dot" in kernel.asm["ttir"],
         "tensor_cores": "mma" in kernel.asm["ptx"],
         "pipelined": "cp.async" in kernel.asm["ptx"],
+        "chained": kernel.metadata.launch_pdl,
+        "waits_first": first_access.startswith("griddepcontrol"),
+        "admits_next": "griddepcontrol.launch_dependents" in kernel.asm["ptx"],
     }
 
 

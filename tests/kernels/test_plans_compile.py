@@ -40,9 +40,13 @@ def test_every_shipped_plan_compiles_and_fits(architecture):
     assert len(report) == 3
     for dtype, kernels in report.items():
         assert len(kernels) >= 9
+        assert any(kernel["chained"] for kernel in kernels) == (
+            architecture == 90 and dtype != "torch.float32"
+        )
         for kernel in kernels:
             assert kernel["shared"] <= SHARED_MEMORY[architecture], (dtype, kernel)
             assert kernel["tensor_cores"] == kernel["products"], (dtype, kernel)
+            assert kernel["chained"] == kernel["waits_first"] == kernel["admits_next"], (dtype, kernel)
             if dtype != "torch.float32":
                 assert kernel["stack"] == 0, f"{dtype} {kernel} spills registers"
                 assert kernel["pipelined"] == kernel["products"], (dtype, kernel)

@@ -3,6 +3,7 @@
 import gc
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -49,6 +50,26 @@ def test_every_plan_at_full_size_is_right_and_repeats_its_bits(architecture, pre
         got, expected = fused(*inputs), oracle(*inputs)
         assert ((got - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < LIMITS[precision]
         assert all(torch.equal(fused(*inputs), got) for _ in range(10))
+
+
+def test_chained_kernels_in_a_graph_give_the_bits_of_unchained_ones():
+    from tribe.network.fused import FusedNetwork
+    from tribe.network.graphs import Graphs
+    from tribe_kernels.encoder.plans import Plan, plan_for
+
+    runtime = Runtime.choose("cuda", "triton", "fp16")
+    if runtime.architecture != 90:
+        pytest.skip("only sm_90's plan is chained")
+    fused = FusedNetwork(tribe_weights.load("untrained"), runtime.device, torch.float16, 90)
+    fused.use_subject(0)
+    shipped = plan_for(90, torch.float16, 200)
+    unchained = Plan(**{step: replace(tiles, chained=False) for step, tiles in vars(shipped).items()})
+    assert unchained != shipped
+    torch.manual_seed(0)
+    present = torch.ones(1, 3, dtype=torch.bool, device="cuda")
+    stimuli = torch.randn(2, 1, 11008, 200, device="cuda")  # in turns, so that a stale read shows
+    expected, graphs = [fused(x, present, unchained) for x in stimuli], Graphs(fused, runtime.device)
+    assert all(torch.equal(graphs(stimuli[i % 2], present), expected[i % 2]) for i in range(2000))
 
 
 def test_batches_and_buckets_agree_with_the_plain_network(model):

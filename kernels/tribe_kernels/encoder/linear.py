@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels._intrinsics import gelu, sin_cos
+from tribe_kernels._intrinsics import admit_next, await_inputs, gelu, sin_cos
 from tribe_kernels._product import (
     halves,
     load_tile,
@@ -94,7 +94,9 @@ def _linear_kernel(
     TMA_OUT: tl.constexpr,
     EARLY: tl.constexpr,
     HALVES: tl.constexpr,
+    CHAINED: tl.constexpr = False,
 ) -> None:
+    await_inputs(CHAINED)
     first, stride = tl.program_id(0), tl.num_programs(0)
     n_tiles = tl.cdiv(n_rows, BLOCK_M) * tl.cdiv(N, BLOCK_N)
     # A loop of one turn folds away, and the output tile can then reuse the operands' shared memory.
@@ -103,6 +105,7 @@ def _linear_kernel(
         if squares_ptr is not None and EARLY:
             squares = load_tile(squares_ptr, row, 0, n_rows, PARTS, BLOCK_M, BLOCK_PARTS, False)
         tile = tile_product(x, weight, row, column, n_rows, N, K, BLOCK_M, BLOCK_N, BLOCK_K, TMA)
+        admit_next(CHAINED)
         factor = None
         if squares_ptr is not None:
             if not EARLY:

@@ -42,19 +42,24 @@ _SM86_LARGE = _uniform(
 
 _direct = partial(Tiles, tma=True, early=True)
 _staged = partial(Tiles, tma=True, tma_out=True)
+_chained = partial(_direct, chained=True)  # larger batches gain nothing from chaining
+_PERSISTENT_HEAD = Tiles(128, 128, 64, tma=True, persistent=2, halves=True)
 _SM90_1 = Plan(
     project=Tiles(64, 128, 64, splits=8, tma=True),
-    qkv=_direct(64, 128, 128, stages=4),
+    qkv=_chained(64, 128, 128, stages=4),
+    attention=Tiles(64, 64, tma=True, chained=True),
+    output=_chained(64, 64, 128, stages=6),
+    up=_chained(64, 256, 64, warps=8, stages=5),
+    down=_chained(64, 64, 128, stages=6),
+    head=replace(_PERSISTENT_HEAD, chained=True),
+)
+_SM90_2 = Plan(
+    project=_SM90_1.project,
+    qkv=_direct(64, 128, 64, stages=4),
     attention=Tiles(64, 64),
     output=_direct(64, 64, 128, stages=6),
-    up=_direct(128, 128, 64, warps=8, stages=5),
-    down=_direct(64, 64, 128, stages=6),
-    head=Tiles(128, 128, 64, tma=True, persistent=2, halves=True),
-)
-_SM90_2 = replace(
-    _SM90_1,
-    qkv=_direct(64, 128, 64, stages=4),
     up=_direct(64, 128, 64, stages=4),
+    down=_direct(64, 64, 128, stages=6),
     head=_staged(128, 128, 64, warps=8, stages=5, persistent=1),
 )
 _SM90_4 = replace(
@@ -72,7 +77,7 @@ _SM90_8 = replace(
     qkv=_staged(128, 128, 64, warps=8, stages=5, persistent=1),
     output=_direct(64, 128, 64, stages=4),
     down=_direct(128, 128, 64, warps=8, stages=5),
-    head=_SM90_1.head,
+    head=_PERSISTENT_HEAD,
 )
 _SM90_64 = replace(
     _SM90_8,

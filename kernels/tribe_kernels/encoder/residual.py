@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tribe_kernels._intrinsics import admit_next, await_inputs
 from tribe_kernels._product import load_tile, product_shape, tile_corner, tile_product, tiled
 from tribe_kernels.encoder.stream import Stream, store_stream
 from tribe_kernels.tiles import Tiles
@@ -33,12 +34,15 @@ def _residual_kernel(
     TMA: tl.constexpr,
     TMA_OUT: tl.constexpr,
     EARLY: tl.constexpr,
+    CHAINED: tl.constexpr = False,
 ) -> None:
+    await_inputs(CHAINED)
     row, column = tile_corner(tl.program_id(0), n_rows, N, BLOCK_M, BLOCK_N)
     columns = column + tl.arange(0, BLOCK_N)
     if EARLY:  # through a pointer, because Triton waits for a descriptor's load at once
         old = load_tile(skip, row, column, n_rows, N, BLOCK_M, BLOCK_N, False)
     tile = tile_product(x, weight, row, column, n_rows, N, K, BLOCK_M, BLOCK_N, BLOCK_K, TMA)
+    admit_next(CHAINED)
     if not EARLY:
         old = load_tile(skip, row, column, n_rows, N, BLOCK_M, BLOCK_N, TMA_OUT)
     tile += old * tl.load(scale_ptr + columns, mask=columns < N, other=0.0)[None, :]

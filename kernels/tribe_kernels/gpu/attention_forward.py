@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tribe_kernels._intrinsics import admit_next, await_inputs
 from tribe_kernels.gpu._attention_blocks import LOG2_E, edge_options, key_bounds, own_block, passes_for
 from tribe_kernels.gpu._heads import (
     Heads,
@@ -69,7 +70,9 @@ def _attention_kernel(
     BLOCK_N: tl.constexpr,
     EDGE: tl.constexpr,
     EARLY: tl.constexpr,
+    CHAINED: tl.constexpr = False,
 ) -> None:
+    await_inputs(CHAINED)
     batch, head, first_query = own_block(n_queries, n_heads, BLOCK_M, CAUSAL)
     queries = first_query + tl.arange(0, BLOCK_M)[:, None]
     last_seen = queries + (n_keys - n_queries)
@@ -93,6 +96,7 @@ def _attention_kernel(
             visible = first + tl.arange(0, BLOCK_N)[None, :] <= last_seen if diagonal else None
             peak, mass, totals = _absorb(own, k_block, v_block, visible, scale, peak, mass, totals)
 
+    admit_next(CHAINED)
     rows = first_query + tl.arange(0, BLOCK_M)
     blind = (rows + (n_keys - n_queries) if CAUSAL else tl.zeros_like(rows) + n_keys - 1) < 0
     mass = tl.where(blind, 1.0, mass)
