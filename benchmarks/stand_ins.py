@@ -26,11 +26,17 @@ LLAMA_3B = {
     "vocab_size": 128256,
 }
 W2V_BERT: dict[str, Any] = {}  # the config class's defaults are the real sizes
-WHISPER_TURBO = {"d_model": 1280, "encoder_layers": 32, "decoder_layers": 4} | {
+WHISPER_TURBO = {"d_model": 1280, "encoder_layers": 32, "decoder_layers": 4, "num_mel_bins": 128} | {
     f"{part}_{name}": size
     for part in ("encoder", "decoder")
     for name, size in (("attention_heads", 20), ("ffn_dim", 5120))
 }
+# What the seeded Whisper hears in any passage: 42 words, as many as people say in 15 s.
+HEARD = (
+    "The night train reached the border an hour late, and nobody in our carriage had slept. A woman across "
+    "from me was peeling an orange very slowly. Where are you going? I told her about my brother, who keeps "
+    "bees in Wales."
+)
 
 _VOCABULARY = """the a of and to in it was she he they we said saw heard river window morning letter garden
 station teacher winter bridge quietly suddenly never always opened carried followed remembered old green"""
@@ -78,16 +84,7 @@ class Bench:
 
     @functools.cached_property
     def speech(self) -> Path:
-        folder = self.folder / "speech"
-        config = transformers.AutoConfig.from_pretrained(self.whisper, **WHISPER_TURBO)
-        _build_seeded(config, transformers.AutoModelForSpeechSeq2Seq).save_pretrained(folder)
-        for part in (
-            transformers.AutoTokenizer,
-            transformers.AutoFeatureExtractor,
-            transformers.GenerationConfig,
-        ):
-            part.from_pretrained(self.whisper).save_pretrained(folder)
-        return folder
+        return save_speech_model(self.folder / "speech", WHISPER_TURBO, self.whisper)
 
 
 def prose(n_words: int, seed: int = 0) -> list[str]:
@@ -120,6 +117,28 @@ def save_text_model(folder: Path, sizes: dict[str, Any], kind: str = "llama") ->
     trainer.train_from_iterator([" ".join(prose(2000)).replace("?", "?.")], 380, show_progress=False)
     tokenizer = Tokenizer.from_str(trainer.to_str())
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    return folder
+
+
+@torch.no_grad()
+def save_speech_model(folder: Path, sizes: dict[str, Any], whisper: str) -> Path:
+    """Save a seeded Whisper that detects English and writes `HEARD` for any sound, and return its folder.
+
+    The tokenizer and settings are those of the multilingual model `whisper`, whose weights are not needed.
+    """
+    config = transformers.AutoConfig.from_pretrained(whisper, **sizes)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(whisper)
+    model = _build_seeded(config, transformers.AutoModelForSpeechSeq2Seq)
+    model.generation_config = transformers.GenerationConfig.from_pretrained(whisper)
+    script = f"<|en|><|transcribe|><|notimestamps|> {HEARD}<|endoftext|>"
+    tokens, decoder = tokenizer.encode(script, add_special_tokens=False), model.model.decoder
+    # The output matrix holds the tokens' embeddings. So the token that wins at a position is the one whose
+    # embedding drowns all else there.
+    embeddings = torch.randn(config.vocab_size, config.d_model, generator=torch.Generator().manual_seed(0))
+    decoder.embed_tokens.weight.copy_(embeddings)
+    decoder.embed_positions.weight[: len(tokens)].copy_(50 * embeddings[tokens])
+    for part in (model.half(), tokenizer, transformers.WhisperFeatureExtractor(config.num_mel_bins)):
+        part.save_pretrained(folder)
     return folder
 
 
