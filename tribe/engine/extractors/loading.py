@@ -1,4 +1,4 @@
-"""Load Whisper and unusual language models with transformers, and move them to the device."""
+"""Load unusual language models and tokenizers with transformers, and move models to the device."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ def load_errors(backbone: Backbone) -> Iterator[None]:
 
 
 def load_pretrained(backbone: Backbone, class_name: str, **options: Any) -> Any:
-    """Load a tokenizer, feature extractor or model, without running any code from its repository."""
+    """Load a tokenizer or a model, without running any code from its repository."""
     folder = backbone.fetch()
     import transformers
 
