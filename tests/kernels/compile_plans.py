@@ -12,6 +12,7 @@ from ahead_of_time import compile_instead_of_launching
 import tribe_weights
 from tribe.engine.network.fused import FusedNetwork
 from tribe_kernels.fused.brain.plans import PLANS, plan_for
+from tribe_kernels.fused.language import kernels as language
 from tribe_kernels.fused.video import fp8, kernels
 
 
@@ -30,6 +31,13 @@ def video_block(architecture, rows=8192, width=1408):
             fp8.attend(qkv.bfloat16(), table, table)
 
 
+def language_block(tokens=100, width=3072):
+    x, table = torch.empty(tokens, width).half(), torch.empty(tokens, 64)
+    language.add_rms_norm(x.float(), x, torch.empty(width), 1e-5)
+    language.rotate(x.new_empty(1, tokens, 40, 128)[:, :, :32], table, table)
+    language.swiglu(x.new_empty(tokens, 2 * 8192))
+
+
 def main(architecture):
     launched = compile_instead_of_launching(architecture)
     checkpoint, report = tribe_weights.load("untrained"), {}
@@ -41,6 +49,7 @@ def main(architecture):
             network(*inputs, plan)
         if dtype == torch.float16:
             video_block(architecture)
+            language_block()
         report[str(dtype)] = launched()
     print(json.dumps(report))
 

@@ -3,6 +3,8 @@
 import functools
 import logging
 
+from tribe.core.background import stop_if_cancelled
+
 
 def announce_compiling() -> None:
     """Log a message when a kernel is first compiled, unless the caller has set another listener."""
@@ -14,6 +16,7 @@ def announce_compiling() -> None:
 def _on_compile(*, src: object, cache_hit: bool, **rest: object) -> None:
     if not cache_hit and getattr(getattr(src, "fn", None), "__module__", "").startswith("tribe_kernels"):
         _log_once()
+    stop_if_cancelled()  # so that Ctrl-C waits for one kernel at most
 
 
 @functools.cache

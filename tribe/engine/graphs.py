@@ -18,6 +18,11 @@ class Captured:
     out: Tensor
 
 
+def batch_size_for(count: int) -> int:
+    """Return the batch size of the graph that runs this many inputs."""
+    return 1 << (count - 1).bit_length()
+
+
 @contextmanager
 def _pause_garbage_collection() -> Iterator[None]:
     """Pause the garbage collector. Freeing another model's graphs during a capture would invalidate it."""
@@ -45,7 +50,7 @@ class Graphs:
     def __call__(self, *inputs: Tensor) -> Tensor:
         """Run the network. The inputs must have the same batch size, and may be on any device."""
         count = len(inputs[0])
-        size = 1 << (count - 1).bit_length()
+        size = batch_size_for(count)
         if size not in self.captured:
             self.captured[size] = self._capture(
                 [x.new_zeros(size, *x.shape[1:], device=self._device) for x in inputs]

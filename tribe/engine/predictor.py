@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from tribe.engine.isolation import isolated
 from tribe.engine.network.layouts import matches_size
 from tribe.engine.network.plain import PlainNetwork
 from tribe.engine.network.runner import Runner
-from tribe.engine.network.tiling import count_time_points
+from tribe.engine.network.tiling import count_time_points, window_starts
 from tribe.engine.network.weights import Weights
 from tribe.engine.network.windows import Windows
 from tribe.engine.runtime import TORCH_DTYPES, Runtime
@@ -104,8 +104,9 @@ class Predictor:
             if check:
                 check(count_time_points(stimulus.duration, self.config))
             # Only the wanted modalities are extracted, so none need be left out afterwards.
+            prepare = partial(self._prepare_network, stimulus.duration, options)
             stimulus, options = (
-                self.extract(stimulus, options.extracting, progress),
+                self.extract(stimulus, options.extracting, progress, prepare),
                 options._replace(modalities=None),
             )
         with prefix_errors(stimulus.source):
@@ -138,9 +139,15 @@ class Predictor:
             weights = Weights(self.checkpoint, self.runtime.device, TORCH_DTYPES["fp32"], trainable=True)
             return PlainNetwork(weights, self.subject_index(subject)).eval()
 
-    def extract(self, stimulus: RawStimulus, options: ExtractOptions, progress: Progress) -> Features:
+    def extract(
+        self,
+        stimulus: RawStimulus,
+        options: ExtractOptions,
+        progress: Progress,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> Features:
         with self._lock:
-            return self.extractor_for(stimulus.modalities).extract(stimulus, options, progress)
+            return self.extractor_for(stimulus.modalities).extract(stimulus, options, progress, meanwhile)
 
     def extractor_for(self, modalities: Iterable[str]) -> Extractor:
         """Return the extractor, after checking that these modalities' features will fit the network."""
@@ -167,9 +174,7 @@ class Predictor:
         """Return what `Runner.run` does, followed by the voxels of any subcortical weights."""
         with self._lock, weights_errors():
             self.checkpoint.check_unchanged()
-            if precision not in self._runners:
-                self._runners[precision] = Runner(self.checkpoint, replace(self.runtime, precision=precision))
-            results = self._runners[precision].run(stimuli, subject_index, progress)
+            results = self._runner(precision).run(stimuli, subject_index, progress)
             if not (subcortex := self._subcortex) or subject_index is None:
                 return results
             same_stimuli = [windows.for_config(subcortex.config) for windows in stimuli]
@@ -213,6 +218,17 @@ class Predictor:
                 "then join the two with `tribe export --merge`"
             )
         self._subcortex, self.space = subcortex, WHOLE_BRAIN
+
+    def _runner(self, precision: str) -> Runner:
+        if precision not in self._runners:
+            self._runners[precision] = Runner(self.checkpoint, replace(self.runtime, precision=precision))
+        return self._runners[precision]
+
+    def _prepare_network(self, duration: float, options: PredictOptions) -> None:
+        """Do in advance what would delay the first prediction. The thread that extracts holds the lock."""
+        n_windows = len(window_starts(duration, self.config, options.tiling))
+        self._runner(self.runtime.precision).warm_up(n_windows, self.subject_index(options.subject))
+        _ = self.provenance  # which hashes the weights
 
     def _check_recipes(self, features: Features, modalities: Iterable[str]) -> None:
         """Raise if features were extracted for weights that read another backbone or other layers."""

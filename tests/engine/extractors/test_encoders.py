@@ -82,9 +82,9 @@ def sound_error(folder, seconds, groups, precision):
     return oracles.worst_error(got, oracles.sound_vectors(folder, wave, steps, groups, DEVICE))
 
 
-def words_error(folder, words, groups, precision, checked=slice(None)):
+def words_error(folder, words, groups, precision, checked=slice(None), backend="auto"):
     text, contexts = contexts_of(words)
-    got = encoded(WordEncoder, "text", folder, precision, text, contexts, groups, backend="auto")[checked]
+    got = encoded(WordEncoder, "text", folder, precision, text, contexts, groups, backend=backend)[checked]
     strings = [text[start:end] for start, end, _ in contexts]
     expected = oracles.word_vectors(folder, words[checked], strings[checked], groups, DEVICE)
     return oracles.worst_error(got, expected, axis=2)
@@ -178,6 +178,13 @@ def test_sound(small_backbones, seconds, precision):
 def test_words_whose_punctuation_merges_or_leads(small_backbones, precision):
     words = [*stand_ins.prose(60), "why?", "(really?)", "$5", "so...", "Yes!", "naïve", "end?"]
     assert words_error(small_backbones.text, words, ((0, 1), (2,)), precision) < LIMITS[precision]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_words_on_the_kernels(small_backbones, device, precision):
+    words = ["why?", *stand_ins.prose(8)]
+    error = words_error(small_backbones.text, words, ((0, 1), (2,)), precision, backend="triton")
+    assert error < LIMITS[precision]
 
 
 def test_words_beyond_the_context_limit(small_backbones):

@@ -86,7 +86,7 @@ def test_a_long_text_takes_one_pass_for_128_words(model, tmp_path, counted):
     fast = model.extract(path, fast=True)
     assert sum(batch.n_rows for _, batch, *_ in passes) == 3 + 8  # the eight are probes
 
-    encoder, groups = passes[0][0], passes[0][3]
+    encoder, groups = passes[0][0], passes[0][2]
     text, contexts = contexts_of(texts)
 
     def alone(index, start_of):

@@ -4,7 +4,7 @@ Each modality has a job, which knows the stimulus and the cache, and an encoder,
 job's `operations` estimates the work that the cache does not cover, and its `run` does that work.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -18,8 +18,9 @@ from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.catalogue import Catalogue
 from tribe.engine.extractors.estimates import announce_wait
 from tribe.engine.extractors.pool import BackbonePool
+from tribe.engine.extractors.preloading import Need
 from tribe.engine.extractors.speech.job import SpeechJob
-from tribe.engine.extractors.text.job import TextJob
+from tribe.engine.extractors.text.job import TextJob, language_model_need
 from tribe.engine.extractors.video import job as video
 from tribe.engine.extractors.video.skipping import FAST_SHARE
 from tribe.engine.isolation import isolated
@@ -29,9 +30,9 @@ from tribe.inputs.stimulus import RawStimulus
 from tribe.inputs.transcripts.choosing import choose_transcript
 from tribe_weights.config import MODALITIES
 
-# A GPU encodes the video while the sound is being decoded. Other devices leave the video until last, so that
-# an error in another modality does not show only after hours.
-STAGE_ORDERS = {"cuda": ("text", "video", "audio")}
+# A GPU encodes the video while the sound is being decoded and the other backbones are loaded. Other devices
+# leave the video until last, so that an error in another modality does not show only after hours.
+STAGE_ORDERS = {"cuda": ("video", "text", "audio")}
 
 
 class Extractor:
@@ -42,10 +43,19 @@ class Extractor:
         self._pool, self._cache = BackbonePool(runtime), cache
         self._has_suggested_fast = False
 
-    def extract(self, stimulus: RawStimulus, options: ExtractOptions, progress: Progress) -> Features:
-        """Return the features of a stimulus. If it has no transcript, recognise its speech first."""
-        with isolated(self._pool.runtime.device):
-            return self._extract(stimulus, options, progress)
+    def extract(
+        self,
+        stimulus: RawStimulus,
+        options: ExtractOptions,
+        progress: Progress,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> Features:
+        """Return the features of a stimulus. If it has no transcript, recognise its speech first.
+
+        `meanwhile` prepares what follows. It may be called on another thread, while backbones are loaded.
+        """
+        with isolated(self._pool.runtime.device), ExitStack() as threads:
+            return self._extract(stimulus, options, progress, meanwhile, threads)
 
     def announce_total_wait(self, lengths: Iterable[tuple[float, Iterable[str]]], fast: bool) -> None:
         """Warn if stimuli with these (seconds, modalities) will take long together.
@@ -65,50 +75,61 @@ class Extractor:
             fast_total if fast else exact_total, fast_total, "all stimuli together, unless they are cached"
         )
 
-    def _extract(self, stimulus: RawStimulus, options: ExtractOptions, progress: Progress) -> Features:
+    def _extract(
+        self,
+        stimulus: RawStimulus,
+        options: ExtractOptions,
+        progress: Progress,
+        meanwhile: Callable[[], object],
+        threads: ExitStack,
+    ) -> Features:
         modalities, runtime = self._usable_modalities(stimulus), self._pool.runtime
         self.catalogue.check(modalities, stimulus.needs_recognition)
         words, words_from, language = stimulus.words, stimulus.words_from, stimulus.language
-        source = stimulus.source
+        source, order = stimulus.source, STAGE_ORDERS.get(runtime.device.type, MODALITIES)
         with weights_errors():
-            jobs = {name: self._make_job(name, stimulus, words, options) for name in modalities}
+            jobs = {
+                name: self._make_job(name, stimulus, words, options) for name in order if name in modalities
+            }
+            speech = None
             if "text" in jobs and words is None:
-                whisper = self.catalogue.find("speech")
-                speech = SpeechJob(stimulus, whisper, self._pool, self._cache)
-                self._announce([*jobs.values(), speech], stimulus)
-                self.catalogue.download(["text", *_roles_with_work(jobs | {"speech": speech})])
-                progress("speech", 0, 0)
-                words, language = speech.run(progress)
-                words_from = str(whisper)
-                if choice := choose_transcript(stimulus.candidates, words, stimulus.duration):
-                    source, words, words_from = choice.source, choice.words, choice.words_from
-                    language = language if choice.matches_speech else stimulus.language
-                else:
-                    speech.warn_about_lost_speech()
-                jobs["text"] = self._make_job("text", stimulus, words, options)
-                self._announce([jobs["text"]], stimulus)
-            else:
-                self._announce(jobs.values(), stimulus)
-                self.catalogue.download(_roles_with_work(jobs))
-        if "text" in jobs:
-            _check_words(stimulus, words, language, is_only_modality=len(jobs) == 1)
+                speech = SpeechJob(stimulus, self.catalogue.find("speech"), self._pool, self._cache)
+            self._announce([*jobs.values(), speech], stimulus)
+            needs = self._needs(speech, jobs)
+            self.catalogue.download(needs)
+        threads.enter_context(self._pool.preloading(list(needs.values()), meanwhile))
+        for name in jobs.keys() - {"text"}:
+            jobs[name].start_decoding(threads)
 
         def report(stage: str, done: int, total: int) -> None:
-            if "audio" in jobs:  # damaged sound should not have to wait for the other stages to finish
+            """Pass progress on. A failure in the background should not wait for the running stage to end."""
+            self._pool.check_preloading()
+            if "audio" in jobs:
                 jobs["audio"].waves.check()
             progress(stage, done, total)
 
+        if speech:
+            progress("speech", 0, 0)
+            words, language = speech.run(report)
+            words_from = str(self.catalogue.find("speech"))
+            if choice := choose_transcript(stimulus.candidates, words, stimulus.duration):
+                source, words, words_from = choice.source, choice.words, choice.words_from
+                language = language if choice.matches_speech else stimulus.language
+            else:
+                speech.warn_about_lost_speech()
+            with weights_errors():
+                jobs["text"] = self._make_job("text", stimulus, words, options)
+            self._announce([jobs["text"]], stimulus)
+        if "text" in jobs:
+            _check_words(stimulus, words, language, is_only_modality=len(jobs) == 1)
+
         arrays, extractors = {}, {"words": words_from} if words and words_from else {}
-        order = STAGE_ORDERS.get(runtime.device.type, MODALITIES)
-        jobs = {name: jobs[name] for name in order if jobs.get(name)}
-        with ExitStack() as decoders:
-            for name in jobs.keys() - {"text"}:
-                jobs[name].start_decoding(decoders)
-            for name, job in jobs.items():
-                progress(name, 0, 0)
-                arrays[name] = job.run(report)
-                precision = runtime.video_precision if name == "video" else runtime.precision
-                extractors[name] = f"{self.catalogue.find(name)} in {precision}"
+        jobs = {name: job for name, job in jobs.items() if job}
+        for name, job in jobs.items():
+            progress(name, 0, 0)
+            arrays[name] = job.run(report)
+            precision = runtime.video_precision if name == "video" else runtime.precision
+            extractors[name] = f"{self.catalogue.find(name)} in {precision}"
         return Features(
             **arrays,
             duration=stimulus.duration,
@@ -154,6 +175,16 @@ class Extractor:
             else video.VideoJob(stimulus, options, *shared)
         )
 
+    def _needs(self, speech: SpeechJob | None, jobs: dict[str, Any]) -> dict[str, Need]:
+        """Return by role the backbones that must run because the cache lacks their results, in that order."""
+        needs = {"speech": speech.need} if speech and speech.operations else {}
+        for name, job in jobs.items():
+            if job and job.operations:
+                needs[name] = job.need
+            elif name == "text" and speech:  # its job has to wait for the words
+                needs[name] = language_model_need(self.catalogue.find(name), self.catalogue.groups(name))
+        return needs
+
     def _announce(self, jobs: Iterable[Any], stimulus: RawStimulus) -> None:
         counts = [(job.operations, getattr(job, "fast_operations", job.operations)) for job in jobs if job]
         self._announce_wait(
@@ -163,11 +194,6 @@ class Extractor:
     def _announce_wait(self, operations: float, fast_operations: float, subject: object) -> None:
         suggested = None if self._has_suggested_fast else fast_operations
         self._has_suggested_fast |= announce_wait(operations, self._pool.runtime, subject, suggested)
-
-
-def _roles_with_work(jobs: dict[str, Any]) -> list[str]:
-    """Return the roles whose models must run, because the cache does not cover their jobs."""
-    return [role for role, job in jobs.items() if job and job.operations]
 
 
 def _check_words(

@@ -1,6 +1,7 @@
 """Keep backbones on the device, and recover when one overflows or runs out of memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError, warn, weights_errors
+from tribe.engine.extractors.preloading import Need, Preloader
 from tribe.engine.isolation import isolated
 from tribe.engine.memory import is_out_of_memory, release_memory
 from tribe.engine.runtime import Runtime
@@ -58,12 +60,32 @@ class AsyncCopy:
 
 
 class BackbonePool:
-    """The encoders that are on the device. Each is loaded when it is first used."""
+    """The encoders that are on the device. Each is loaded when it is first used, or by `preloading`."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self._loaded: dict[Backbone, Any] = {}
         self._overflowed: set[Backbone] = set()
+        self._preloader: Preloader | None = None
+
+    @contextmanager
+    def preloading(self, needs: Sequence[Need], meanwhile: Callable[[], object]) -> Iterator[None]:
+        """Load these backbones in the background, as far as they fit. No thread outlasts the context."""
+        missing = [need for need in needs if need.backbone not in {*self._loaded, *self._overflowed}]
+        # This setting is the whole process's, so it must hold for as long as the other threads run.
+        with sdpa_kernel(ATTENTION_WITHOUT_CUDNN):
+            preloader = self._preloader = Preloader(missing, self.runtime, meanwhile)
+            try:
+                yield
+                self._loaded |= preloader.finish()
+            finally:
+                self._preloader = None
+                preloader.cancel()
+
+    def check_preloading(self) -> None:
+        """Raise if a backbone has failed to load in the background."""
+        if self._preloader:
+            self._preloader.check()
 
     def run(
         self,
@@ -84,7 +106,8 @@ class BackbonePool:
             try:
                 with isolated(runtime.device), sdpa_kernel(ATTENTION_WITHOUT_CUDNN), weights_errors():
                     if backbone not in self._loaded:
-                        self._loaded[backbone] = load(backbone, runtime)
+                        preloaded = self._preloader.take(backbone) if self._preloader else None
+                        self._loaded[backbone] = preloaded or load(backbone, runtime)
                     return work(self._loaded[backbone])
             except NotFiniteError:
                 if runtime.precision == "fp32":
@@ -109,6 +132,8 @@ class BackbonePool:
 
     def _free_memory(self, backbone: Backbone) -> bool:
         """Unload the other backbones, or else shrink this one's batches. Return whether either happened."""
+        if self._preloader and self._preloader.cancel():
+            return True
         if self._loaded.keys() - {backbone}:
             self._loaded = {key: encoder for key, encoder in self._loaded.items() if key == backbone}
             return True

@@ -1,6 +1,9 @@
 """Read a backbone's tensors straight from its files. Doing so through transformers takes seconds longer."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import closing
+from contextvars import copy_context
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -8,9 +11,15 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from tribe.core.errors import TribeError
+from tribe.core.threads import core_count, map_in_threads
 from tribe.engine.extractors.loading import load_errors
+from tribe.engine.extractors.upload import upload
 from tribe.engine.runtime import TORCH_DTYPES, Runtime
 from tribe_weights.backbones import Backbone
+
+Block = TypeVar("Block")
+
+_MAX_THREADS = 8
 
 
 class Linear(NamedTuple):
@@ -21,6 +30,12 @@ class Linear(NamedTuple):
 
     def __call__(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)
+
+    @classmethod
+    def joined(cls, *layers: "Linear") -> "Linear":
+        """Return one layer that gives the outputs of these layers side by side."""
+        biases = [layer.bias for layer in layers if layer.bias is not None]
+        return cls(torch.cat([layer.weight for layer in layers]), torch.cat(biases) if biases else None)
 
 
 class LayerNorm(NamedTuple):
@@ -65,7 +80,21 @@ class StoredTensors:
 
     def on_device(self, name: str, *shape: int | None, dtype: torch.dtype | None = None) -> Tensor:
         """Return a tensor on the device. By default it gets the runtime's precision."""
-        return self.stored(name, *shape).to(self._device).to(dtype or self._dtype)
+        return upload(self.stored(name, *shape), self._device).to(dtype or self._dtype)
+
+    def read_blocks(self, read: Callable[[int], Block], count: int) -> list[Block]:
+        """Return `read(index)` for each of a model's blocks. Several threads read them for a GPU."""
+        if self._device.type != "cuda":
+            return list(map(read, range(count)))
+        stream, context = torch.cuda.current_stream(self._device), copy_context()
+
+        def read_on_thread(index: int) -> Block:
+            with torch.cuda.device(self._device), torch.cuda.stream(stream):
+                return context.copy().run(read, index)
+
+        n_threads = min(_MAX_THREADS, core_count())
+        with closing(map_in_threads(read_on_thread, range(count), n_threads, count)) as blocks:
+            return list(blocks)
 
     def linear(
         self, name: str, n_out: int, n_in: int, *, has_bias: bool = True, dtype: torch.dtype | None = None

@@ -12,7 +12,7 @@ from torch import Tensor
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError, warn
 from tribe.core.progress import Progress
-from tribe.engine.graphs import Graphs
+from tribe.engine.graphs import Graphs, batch_size_for
 from tribe.engine.isolation import isolated
 from tribe.engine.memory import is_out_of_memory, release_memory
 from tribe.engine.network.plain import Head, PlainNetwork
@@ -69,13 +69,22 @@ class Runner:
                 progress("predict", done, len(queue))
         return [None if stimulus in failed else values for stimulus, values in enumerate(results)]
 
+    def warm_up(self, n_windows: int, subject_index: int) -> None:
+        """Build the network and compile the kernels for a stimulus's first batch, unless it has run before."""
+        if self._network is None:
+            config, size = self._weights.checkpoint.config, batch_size_for(min(n_windows, self._max_batch))
+            features = torch.zeros(size, config.input_channels, config.window_steps)
+            present = torch.ones(size, len(config.features), dtype=torch.bool)
+            # A graph is left for `run` to capture, because two threads must not capture at once.
+            self._forward_function(subject_index)(features, present)
+
     def _run_batch(
         self, batch: list[tuple[Windows, int]], subject_index: int | None, targets: list[tuple[Array, Array]]
     ) -> list[bool] | None:
         """Add each window's share to its target, and return which are finite, or None if memory runs out."""
         features, present = map(torch.from_numpy, stack_windows(batch))
         try:
-            values = self._forward_function(subject_index)(features, present)
+            values = self._fastest_function(subject_index)(features, present)
             finite = values.isfinite().all(dim=2).cpu()
         except RuntimeError as error:
             if not is_out_of_memory(error):
@@ -113,7 +122,13 @@ class Runner:
             encoded = network.encode(features.to(device), present.to(device))
             return network.head(encoded) if has_head else encoded
 
-        if isinstance(network, PlainNetwork) or device.type != "cuda":
+        return forward
+
+    def _fastest_function(self, subject_index: int | None) -> Callable[[Tensor, Tensor], Tensor]:
+        """Return the forward function, replayed from CUDA graphs where that is possible."""
+        forward, has_head = self._forward_function(subject_index), subject_index is not None
+        device = self._runtime.device
+        if isinstance(self._network, PlainNetwork) or device.type != "cuda":
             return forward
         if has_head not in self._graphs:
             self._graphs[has_head] = Graphs(forward, device)

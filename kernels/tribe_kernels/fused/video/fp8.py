@@ -13,7 +13,8 @@ from torch import Tensor
 
 from tribe_kernels._common.tiles import Tiles, is_hopper
 from tribe_kernels.fused.linear import fused_linear
-from tribe_kernels.fused.video import attention, kernels, norm, rope
+from tribe_kernels.fused.norm import add_and_normalise
+from tribe_kernels.fused.video import attention, kernels, rope
 from tribe_kernels.fused.video.fp8_reference import FP8, norm_output_dtype
 
 _HOPPER_TILES = Tiles(128, 128, 128, warps=8, registers=128, tma=True, tma_out=True)
@@ -25,7 +26,7 @@ def add_layer_norm(stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, e
 
     If `update` is fp32, so is the result.
     """
-    return norm.add_layer_norm(stream, update, gain, bias, eps, norm_output_dtype(update))
+    return add_and_normalise(stream, update, gain, bias, eps, norm_output_dtype(update))
 
 
 def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from torch import Tensor
 from tribe_kernels._common.tiles import tiling_architecture
 from tribe_kernels.fused.brain.plans import plan_for
 from tribe_kernels.fused.linear import fused_linear
+from tribe_kernels.fused.norm import add_and_normalise as add_layer_norm
 from tribe_kernels.fused.video import attention, reference
-from tribe_kernels.fused.video.norm import add_layer_norm
 from tribe_kernels.fused.video.reference import linear
 from tribe_kernels.fused.video.rope import rotate_queries_and_keys
 

@@ -115,10 +115,10 @@ class SoundEncoder:
             "feature_projection.layer_norm", n_inputs, config["layer_norm_eps"]
         )
         self._projection = tensors.linear("feature_projection.projection", backbone.width, n_inputs)
-        self._blocks = [
-            _read_block(tensors, f"encoder.layers.{index}", backbone.width, config)
-            for index in range(backbone.depth)
-        ]
+        self._blocks = tensors.read_blocks(
+            lambda index: _read_block(tensors, f"encoder.layers.{index}", backbone.width, config),
+            backbone.depth,
+        )
 
     def __call__(self, wave: Array, steps: int, groups: Groups) -> Tensor:
         """Return the mean of each group of hidden states, (groups, width, steps).

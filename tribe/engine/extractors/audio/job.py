@@ -13,9 +13,11 @@ from tribe.engine.extractors.audio.conformer import SoundEncoder
 from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.estimates import block_operations
 from tribe.engine.extractors.pool import BackbonePool, to_finite_array
+from tribe.engine.extractors.preloading import Need
 from tribe.inputs.media.chunks import chunks_of
 from tribe.inputs.media.container import Media
 from tribe.inputs.media.misread import sound_key
+from tribe.inputs.media.resample import RATE
 from tribe.inputs.media.sound import decode_chunks, is_silent
 from tribe.inputs.stimulus import RawStimulus
 from tribe_weights.backbones import Backbone
@@ -51,6 +53,10 @@ class AudioJob:
         self._missing = [chunk for chunk, entry in self._entries.items() if not entry]
         self.operations = sum(estimate_operations(backbone, chunk.duration) for chunk in self._missing)
 
+    @property
+    def need(self) -> Need:
+        return Need(self._backbone, SoundEncoder, self._warm_up)
+
     def start_decoding(self, stack: ExitStack) -> None:
         """Start to decode the chunks that are not cached, on a thread that ends when the stack closes."""
         waves, depth = decode_chunks(self._media, self._missing), min(len(self._missing), _CHUNKS_AHEAD)
@@ -68,6 +74,11 @@ class AudioJob:
         if all(entry["silent"] for entry in self._entries.values()):
             warn(f"{self._media.path}: its sound is silent, so the audio features are those of silence")
         return np.concatenate([entry["steps"] for entry in self._entries.values()], axis=-1)
+
+    def _warm_up(self, encoder: SoundEncoder) -> None:
+        """Encode silence of the first chunk's length, because CUDA's libraries plan anew for each length."""
+        chunk = self._missing[0]
+        encoder(np.zeros(round(RATE * chunk.duration), np.float32), chunk.steps, self._groups)
 
     def _encode(self, wave: Array, steps: int) -> Array:
         return self._pool.run(

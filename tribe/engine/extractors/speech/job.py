@@ -12,6 +12,7 @@ from tribe.core.words import Word
 from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.estimates import block_operations
 from tribe.engine.extractors.pool import BackbonePool
+from tribe.engine.extractors.preloading import Need
 from tribe.engine.extractors.speech.alignment import FRAME
 from tribe.engine.extractors.speech.quirks import version_of_words
 from tribe.engine.extractors.speech.vad import Stretch, find_passages
@@ -43,7 +44,7 @@ class SpeechJob:
             *version_of_words(backbone.config),
             check=stimulus.check_unchanged,
         )
-        self._result = self._load("all")
+        self.need, self._result = Need(backbone, Recogniser), self._load("all")
         n_passes = 0 if self._result else 1 + stimulus.duration / 20
         self.operations = 1.5 * n_passes * block_operations(30 * RATE / FRAME, backbone.width, backbone.depth)
 

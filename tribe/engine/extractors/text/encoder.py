@@ -8,10 +8,12 @@ pass as a branch. The remaining contexts run in ordinary batches.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tribe.core.errors import warn
+from tribe.engine.extractors.pool import copy_to_device
 from tribe.engine.extractors.text.contexts import Context
 from tribe.engine.extractors.text.llama import Llama, is_plain_llama
 from tribe.engine.extractors.text.other_models import TransformersModel
@@ -58,11 +60,8 @@ class WordEncoder:
         device = self._runtime.device
         vectors = torch.zeros(len(contexts), len(groups), self._width, device=device)
         for batch in self._plan_passes(self._tokenize(text, contexts)):
-            self._last_pass, longest = batch, max(map(len, batch.word_tokens.values()))
-            indices = torch.tensor(
-                [tokens + [-1] * (longest - len(tokens)) for tokens in batch.word_tokens.values()]
-            )
-            vectors[list(batch.word_tokens)] = self._run_pass(batch, indices.to(device), groups)
+            self._last_pass, words = batch, copy_to_device(torch.tensor(list(batch.word_tokens)), device)
+            vectors[words] = self._run_pass(batch, groups)
         return vectors
 
     def shrink(self) -> bool:
@@ -123,31 +122,43 @@ class WordEncoder:
                 batch.ids.extend(ids + [0] * (width - len(ids)))
             yield batch
 
-    def _run_pass(self, batch: _Pass, indices: Tensor, groups: Groups) -> Tensor:
-        """Return (words, groups, width). `indices` lists each word's tokens, padded with -1."""
-        device, is_token = self._runtime.device, (indices >= 0)[..., None]
-        sums = torch.zeros(len(indices), len(groups), self._width, device=device)
+    def _run_pass(self, batch: _Pass, groups: Groups) -> Tensor:
+        """Return (words, groups, width). Nothing here waits for a GPU, so the next pass can be prepared."""
+        device, by_word = self._runtime.device, list(batch.word_tokens.values())
+        longest = max(map(len, by_word))
+        indices = copy_to_device(torch.tensor([own + [-1] * (longest - len(own)) for own in by_word]), device)
+        sums = torch.zeros(len(groups), indices.numel(), self._width, device=device)
 
         def add(state: int, values: Tensor) -> None:
-            for index, group in enumerate(groups):
+            for group, total in zip(groups, sums, strict=True):
                 if state in group:
-                    of_words = torch.where(is_token, values.flatten(0, 1)[indices].float(), 0)
-                    sums[:, index] += of_words.sum(1) / (is_token.sum(1) * len(group))
+                    total.add_(values, alpha=1 / len(group))
 
-        self._model.run(torch.tensor(batch.ids).view(batch.n_rows, -1), add, **self._branch_inputs(batch))
-        return sums
+        ids = torch.from_numpy(np.array(batch.ids)).view(batch.n_rows, -1)
+        self._model.run(ids, indices.flatten(), add, **self._branch_inputs(batch))
+        is_token = (indices >= 0)[..., None]
+        return (
+            torch.where(is_token, sums.unflatten(1, indices.shape), 0).sum(2) / is_token.sum(1)
+        ).transpose(0, 1)
 
     def _branch_inputs(self, batch: _Pass) -> dict[str, Tensor]:
         """Return the mask and positions that let each branch see only its part of the trunk, and itself."""
         if not batch.branches:
             return {}
-        size = len(batch.ids)
-        masked, positions = torch.ones(size, size, dtype=torch.bool).triu(1), torch.arange(size)
+        size, device = len(batch.ids), self._runtime.device
+        hidden = np.zeros((2, size), np.int64)  # the range of earlier tokens that each token must not see
         first = size - sum(length for _, length in batch.branches)
         for shared, length in batch.branches:
-            masked[first : first + length, shared:first] = True
-            positions[first : first + length] -= first - shared
+            hidden[:, first : first + length] = [[shared], [first]]
             first += length
-        device, dtype = self._runtime.device, TORCH_DTYPES[self._runtime.precision]
-        mask = torch.zeros(size, size, dtype=dtype, device=device).masked_fill(masked.to(device), -torch.inf)
-        return {"attention_mask": mask[None, None], "position_ids": positions[None].to(device)}
+        start, end = copy_to_device(torch.from_numpy(hidden), device)[..., None]
+        tokens = torch.arange(size, device=device)
+        masked = (tokens > tokens[:, None]) | ((start <= tokens) & (tokens < end))
+        # SDPA would copy a mask whose rows are not aligned to 16 elements.
+        mask = torch.zeros(
+            size, size + -size % 16, dtype=TORCH_DTYPES[self._runtime.precision], device=device
+        )
+        return {
+            "attention_mask": mask[:, :size].masked_fill_(masked, -torch.inf)[None, None],
+            "position_ids": tokens[None] - (end - start).T,
+        }

@@ -13,6 +13,7 @@ from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.estimates import block_operations
 from tribe.engine.extractors.fast import relative_error, spread_out
 from tribe.engine.extractors.pool import BackbonePool, to_finite_array
+from tribe.engine.extractors.preloading import Need
 from tribe.engine.extractors.text.contexts import CONTEXT_WORDS, Context, contexts_of
 from tribe.engine.extractors.text.encoder import WordEncoder
 from tribe_weights.backbones import Backbone
@@ -44,6 +45,7 @@ class TextJob:
         self._backbone, self._groups, self._pool = backbone, groups, pool
         self._cache = cache.scope(backbone, pool.runtime.language_cache_label, groups)
         self.error: float | None = None  # of the approximation, once `run` has made one
+        self.need = language_model_need(backbone, groups)
         text, contexts = contexts_of([word.text for word in words])
         shared, probes = _share_contexts(contexts), choose_probes(len(contexts))
         fast_blocks = [
@@ -83,6 +85,11 @@ class TextJob:
         )
         self._cache.put(block, words=vectors)
         return vectors
+
+
+def language_model_need(backbone: Backbone, groups: Groups) -> Need:
+    """Return what to preload for a text job. The words need not be known yet."""
+    return Need(backbone, WordEncoder, lambda encoder: encoder(*contexts_of(["word"] * 40), groups))
 
 
 def words_to_steps(words: Sequence[Word], vectors: Array, duration: float) -> Array:

@@ -6,16 +6,18 @@ products.
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tribe.engine.extractors.pool import copy_to_device
 from tribe.engine.extractors.tensors import Linear, StoredTensors, read_settings
-from tribe.engine.network import plain
-from tribe.engine.runtime import TORCH_DTYPES, Runtime
-from tribe_kernels import rope
+from tribe.engine.runtime import OLDEST_ARCHITECTURE, TORCH_DTYPES, Runtime
+from tribe_kernels.fused.language import reference
+from tribe_kernels.fused.language.protocol import LanguageOps
 from tribe_weights.backbones import Backbone
 
 _DEFAULTS = {
@@ -36,14 +38,19 @@ def is_plain_llama(config: Mapping[str, Any]) -> bool:
 
 class _Block(NamedTuple):
     attention_gain: Tensor
-    query: Linear
-    key: Linear
-    value: Linear
+    qkv: Linear
     out: Linear
     mlp_gain: Tensor
-    gate: Linear
-    up: Linear
+    gate_and_up: Linear
     down: Linear
+
+
+def _choose_ops(backend: str) -> LanguageOps:
+    if backend == "torch":
+        return reference
+    from tribe_kernels.fused.language import kernels  # these need Triton, which is optional
+
+    return kernels
 
 
 class Llama:
@@ -52,73 +59,89 @@ class Llama:
     def __init__(self, backbone: Backbone, runtime: Runtime) -> None:
         config, tensors = read_settings(backbone, _DEFAULTS, {}), StoredTensors(backbone, runtime, "model.")
         width, inner, n_heads = backbone.width, config["intermediate_size"], config["num_attention_heads"]
-        self._runtime, self._eps = runtime, config["rms_norm_eps"]
-        self._head_dim = config.get("head_dim", width // n_heads)
-        query_width, key_width = (
-            n_heads * self._head_dim,
-            config.get("num_key_value_heads", n_heads) * self._head_dim,
+        self._runtime, self._eps, self._ops = runtime, config["rms_norm_eps"], _choose_ops(runtime.backend)
+        self._head_dim, n_key_heads = (
+            config.get("head_dim", width // n_heads),
+            config.get("num_key_value_heads", n_heads),
+        )
+        self._head_counts = [n_heads, n_key_heads, n_key_heads]  # of the queries, the keys and the values
+        self._has_flash_attention = (
+            runtime.architecture >= OLDEST_ARCHITECTURE and runtime.precision != "fp32"
         )
 
         def gain(name: str) -> Tensor:
             return tensors.on_device(f"{name}.weight", width, dtype=torch.float32)
 
-        def block(name: str) -> _Block:
-            attention, mlp = config["attention_bias"], config["mlp_bias"]
+        def read_block(index: int) -> _Block:
+            def linear(part: str, n_out: int, n_in: int) -> Linear:
+                has_bias = config["mlp_bias" if part.startswith("mlp") else "attention_bias"]
+                return tensors.linear(f"layers.{index}.{part}_proj", n_out, n_in, has_bias=has_bias)
+
+            qkv = (
+                linear(f"self_attn.{part}", count * self._head_dim, width)
+                for part, count in zip("qkv", self._head_counts, strict=True)
+            )
             return _Block(
-                gain(f"{name}.input_layernorm"),
-                tensors.linear(f"{name}.self_attn.q_proj", query_width, width, has_bias=attention),
-                tensors.linear(f"{name}.self_attn.k_proj", key_width, width, has_bias=attention),
-                tensors.linear(f"{name}.self_attn.v_proj", key_width, width, has_bias=attention),
-                tensors.linear(f"{name}.self_attn.o_proj", width, query_width, has_bias=attention),
-                gain(f"{name}.post_attention_layernorm"),
-                tensors.linear(f"{name}.mlp.gate_proj", inner, width, has_bias=mlp),
-                tensors.linear(f"{name}.mlp.up_proj", inner, width, has_bias=mlp),
-                tensors.linear(f"{name}.mlp.down_proj", width, inner, has_bias=mlp),
+                gain(f"layers.{index}.input_layernorm"),
+                Linear.joined(*qkv),
+                linear("self_attn.o", width, n_heads * self._head_dim),
+                gain(f"layers.{index}.post_attention_layernorm"),
+                Linear.joined(linear("mlp.gate", inner, width), linear("mlp.up", inner, width)),
+                linear("mlp.down", width, inner),
             )
 
         self._embeddings = tensors.stored("embed_tokens.weight", None, width)
-        self._blocks = [block(f"layers.{index}") for index in range(backbone.depth)]
+        self._blocks = tensors.read_blocks(read_block, backbone.depth)
         self._last_gain = gain("norm")
         self._frequencies = _rotary_frequencies(config, self._head_dim).to(runtime.device)
 
     def run(
         self,
         ids: Tensor,
+        wanted: Tensor,
         receive: Callable[[int, Tensor], None],
         attention_mask: Tensor | None = None,
         position_ids: Tensor | None = None,
     ) -> None:
         """Run on `ids`, (batch, tokens), and call `receive` with the index and the values of each state.
 
-        The states are the input of each block, and then the normalised output.
+        The states are the input of each block, and then the normalised output. `receive` gets only the tokens
+        that `wanted` lists, by their indices in the flattened batch.
         """
-        runtime, dtype = self._runtime, TORCH_DTYPES[self._runtime.precision]
-        x = F.embedding(ids, self._embeddings).to(runtime.device).float()
-        positions = torch.arange(x.shape[1], device=x.device) if position_ids is None else position_ids[0]
+        ops, device, eps = self._ops, self._runtime.device, self._eps
+        distinct, places = ids.flatten().unique(return_inverse=True)  # far fewer embeddings to copy
+        embedded = copy_to_device(F.embedding(distinct, self._embeddings), device)
+        stream = embedded[copy_to_device(places, device)].float()
+        update = torch.zeros_like(stream, dtype=TORCH_DTYPES[self._runtime.precision])
+        positions = torch.arange(ids.shape[1], device=device) if position_ids is None else position_ids[0]
         angles = positions[:, None] * self._frequencies
         cos, sin = angles.cos(), angles.sin()
-
-        def normalise(gain: Tensor) -> Tensor:
-            return F.rms_norm(x, x.shape[-1:], gain, self._eps)
-
-        def rotate(heads: Tensor) -> Tensor:
-            return (rope if runtime.backend == "triton" else plain.rotate)(heads, cos, sin).to(dtype)
-
         for state, block in enumerate(self._blocks):
-            receive(state, x)
-            h = normalise(block.attention_gain).to(dtype)
-            q, k, v = (
-                linear(h).unflatten(-1, (-1, self._head_dim)).transpose(1, 2)
-                for linear in (block.query, block.key, block.value)
-            )
-            k, v = (shared.repeat_interleave(q.shape[1] // v.shape[1], dim=1) for shared in (rotate(k), v))
-            mixed = F.scaled_dot_product_attention(
-                rotate(q), k, v, attention_mask, is_causal=attention_mask is None
-            )
-            x = x + block.out(mixed.transpose(1, 2).flatten(2))
-            h = normalise(block.mlp_gain).to(dtype)
-            x = x + block.down(F.silu(block.gate(h)) * block.up(h))
-        receive(len(self._blocks), normalise(self._last_gain))
+            x = ops.add_rms_norm(stream, update, block.attention_gain, eps)
+            receive(state, stream[wanted])
+            heads = block.qkv(x).view(*ids.shape, -1, self._head_dim)
+            ops.rotate(heads[:, :, : sum(self._head_counts[:2])], cos, sin)
+            mixed = self._attend(heads, attention_mask)
+            if block is self._blocks[-1]:  # no later block reads the other tokens
+                stream, mixed = stream[wanted], mixed[wanted]
+            x = ops.add_rms_norm(stream, block.out(mixed), block.mlp_gain, eps)
+            update = block.down(ops.swiglu(block.gate_and_up(x)))
+        receive(len(self._blocks), F.rms_norm(stream + update, stream.shape[1:], self._last_gain, eps))
+
+    def _attend(self, heads: Tensor, mask: Tensor | None) -> Tensor:
+        """Return (batch x tokens, channels), given the queries, keys and values as (batch, tokens, heads, D).
+
+        Several query heads share each key head, which is never copied.
+        """
+        q, k, v = heads.transpose(1, 2).split(self._head_counts, dim=1)
+        attend = partial(F.scaled_dot_product_attention, attn_mask=mask, is_causal=mask is None)
+        if not heads.is_cuda or (self._has_flash_attention and mask is None):
+            return attend(q, k, v, enable_gqa=True).transpose(1, 2).reshape(-1, q.shape[1] * self._head_dim)
+        # Only flash attention knows shared heads. For the other kernel, each key head is a batch of its own.
+        groups = q.unflatten(1, (k.shape[1], -1))
+        k, v = (shared[:, :, None].expand_as(groups) for shared in (k, v))
+        mixed = torch.stack([attend(*sequence) for sequence in zip(groups, k, v, strict=True)])
+        return mixed.permute(0, 3, 1, 2, 4).reshape(-1, q.shape[1] * self._head_dim)
 
 
 def _rope_settings(config: Mapping[str, Any]) -> dict[str, Any]:

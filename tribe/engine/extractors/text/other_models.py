@@ -18,12 +18,18 @@ class TransformersModel:
         lists = (module for module in self._model.modules() if isinstance(module, nn.ModuleList))
         self._blocks = next(blocks for blocks in lists if len(blocks) == self._model.config.num_hidden_layers)
 
-    def run(self, ids: Tensor, receive: Callable[[int, Tensor], None], **branch_inputs: Tensor) -> None:
+    def run(
+        self, ids: Tensor, wanted: Tensor, receive: Callable[[int, Tensor], None], **branch_inputs: Tensor
+    ) -> None:
         """Do what `Llama.run` does."""
+
+        def pass_on(state: int, values: Tensor) -> None:
+            receive(state, values.flatten(0, 1)[wanted])
+
         with ExitStack() as hooks, mixed_precision(self._runtime):
             for state, block in enumerate(self._blocks):
-                hook = block.register_forward_pre_hook(lambda _, args, i=state: receive(i, args[0]))
+                hook = block.register_forward_pre_hook(lambda _, args, i=state: pass_on(i, args[0]))
                 hooks.enter_context(hook)
             embedded = self._model.get_input_embeddings()(ids.to(self._runtime.device)).float()
             out = self._model(inputs_embeds=embedded, use_cache=False, **branch_inputs)
-            receive(len(self._blocks), out.last_hidden_state)
+            pass_on(len(self._blocks), out.last_hidden_state)

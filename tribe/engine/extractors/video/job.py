@@ -17,6 +17,7 @@ from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.estimates import block_operations
 from tribe.engine.extractors.fast import relative_error
 from tribe.engine.extractors.pool import AsyncCopy, BackbonePool, Result, to_finite_array
+from tribe.engine.extractors.preloading import Need
 from tribe.engine.extractors.video import frames, skipping
 from tribe.engine.extractors.video.vjepa import ClipEncoder
 from tribe.inputs.media.chunks import Chunk, chunks_of
@@ -54,7 +55,7 @@ class VideoJob:
         cache: Cache,
     ) -> None:
         self._stimulus, self._backbone, self._groups, self._pool = stimulus, backbone, groups, pool
-        self._crop = backbone.size("crop_size")
+        self.need, self._crop = Need(backbone, ClipEncoder), backbone.size("crop_size")
         # A still image has no seams, and only one clip.
         self._tiling, self._is_fast = options if stimulus.media else ("reference", False)
         self.error: float | None = None  # of the approximation, once `run` has made one

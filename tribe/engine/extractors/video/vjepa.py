@@ -69,11 +69,13 @@ class ClipEncoder:
             tensors.on_device(f"{patch}.weight", width, *patch_shape).flatten(1),
             tensors.on_device(f"{patch}.bias", width),
         )
-        blocks = (
-            Block.read(tensors, f"encoder.layer.{index}", config, torch.float32 if is_fp8 else self._dtype)
-            for index in range(backbone.depth)
-        )
-        self._blocks = [block.in_fp8() if is_fp8 else block for block in blocks]
+
+        def read_block(index: int) -> Block:
+            name = f"encoder.layer.{index}"
+            block = Block.read(tensors, name, config, torch.float32 if is_fp8 else self._dtype)
+            return block.in_fp8() if is_fp8 else block
+
+        self._blocks = tensors.read_blocks(read_block, backbone.depth)
         self._last_norm = tensors.layer_norm("encoder.layernorm", width, config["layer_norm_eps"])[:2]
         path = backbone.folder / "video_preprocessor_config.json"
         colours = {"image_mean": IMAGE_MEAN, "image_std": IMAGE_STD} | (
