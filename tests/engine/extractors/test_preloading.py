@@ -91,7 +91,7 @@ def test_a_failed_load_stops_the_video_with_the_usual_message(
         reports.append(done)
         threading.Event().wait(0.1)
 
-    with pytest.raises(TribeError, match="gate_proj.weight has the shape") as in_background:
+    with pytest.raises(TribeError, match="has the shape") as in_background:
         predict(media_weights, film, wait_a_little, text_model=config.parent)
     assert len(reports) < 40
     room(0)

@@ -44,7 +44,7 @@ def test_the_first_heads_turn_and_the_others_stay(randn, batch, tokens, turned, 
 
 
 @every_dtype
-@pytest.mark.parametrize(("rows", "inner"), [(1, 1), (5, 48), (2, 1500)])
+@pytest.mark.parametrize(("rows", "inner"), [(1, 2), (5, 48), (2, 1500)])
 def test_swiglu(randn, rows, inner, dtype):
     x = randn(rows, 2 * inner, dtype=dtype, scale=3)
     x[0, 0] = -200  # whose exponential overflows

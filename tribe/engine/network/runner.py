@@ -70,7 +70,7 @@ class Runner:
         return [None if stimulus in failed else values for stimulus, values in enumerate(results)]
 
     def warm_up(self, n_windows: int, subject_index: int) -> None:
-        """Build the network and compile the kernels for a stimulus's first batch, unless it has run before."""
+        """Build the network and compile the kernels for a first batch, unless it has run before."""
         if self._network is None:
             config, size = self._weights.checkpoint.config, batch_size_for(min(n_windows, self._max_batch))
             features = torch.zeros(size, config.input_channels, config.window_steps)

@@ -108,10 +108,12 @@ class Whisper:
                 tensors.linear(f"{name}.fc2", width, inner),
             )
 
-        def encoder_block(name: str) -> tuple[_Attention, _FeedForward]:
+        def encoder_block(index: int) -> tuple[_Attention, _FeedForward]:
+            name = f"encoder.layers.{index}"
             return attention(f"{name}.self_attn"), feed_forward(name, config["encoder_ffn_dim"])
 
-        def decoder_block(name: str) -> tuple[_Attention, _CrossAttention, _FeedForward]:
+        def decoder_block(index: int) -> tuple[_Attention, _CrossAttention, _FeedForward]:
+            name = f"decoder.layers.{index}"
             cross = _CrossAttention(
                 tensors.layer_norm(f"{name}.encoder_attn_layer_norm", width, _EPS),
                 tensors.linear(f"{name}.encoder_attn.q_proj", width, width),
@@ -124,14 +126,12 @@ class Whisper:
         self._frame_positions = tensors.on_device(
             "encoder.embed_positions.weight", config["max_source_positions"], width, dtype=torch.float32
         )
-        self._encoder = [encoder_block(f"encoder.layers.{index}") for index in range(backbone.depth)]
+        self._encoder = tensors.read_blocks(encoder_block, backbone.depth)
         self._encoder_norm = tensors.layer_norm("encoder.layer_norm", width, _EPS)
         inputs, outputs = _names_of_embeddings(tensors, config)
         self._embeddings = tensors.stored(inputs, self.n_tokens, width)
         self._token_positions = tensors.stored("decoder.embed_positions.weight", self.max_tokens, width)
-        self._decoder = [
-            decoder_block(f"decoder.layers.{index}") for index in range(config["decoder_layers"])
-        ]
+        self._decoder = tensors.read_blocks(decoder_block, config["decoder_layers"])
         self._decoder_norm = tensors.layer_norm("decoder.layer_norm", width, _EPS)
         self._output = tensors.on_device(outputs, self.n_tokens, width)
 
