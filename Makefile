@@ -28,8 +28,9 @@ docs: $(VENV)/installed-docs
 	tar cf - *.md docs kernels/README.md weights/README.md tribe/brain/data/NOTICE.md | tar xf - -C build/manual
 	$(BIN)/mkdocs build
 
+# `make benchmark EARLIER=folder` also compares with the earlier checkout in that folder.
 benchmark: $(VENV)/installed-benchmark
-	$(BIN)/python benchmarks/main.py --device cuda
+	$(BIN)/python benchmarks/main.py --device cuda $(if $(EARLIER),--earlier "$(EARLIER)")
 	$(BIN)/python benchmarks/main.py --device cpu
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/pictures.py

@@ -10,27 +10,22 @@ kernels. Then the two take turns over three rounds, and the median counts.
 from __future__ import annotations
 
 import argparse
-import os
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+from checkouts import PYTHON, Checkout, list_checkouts
 from figures import format_time, print_table
-from processes import environment_with_caches, run_for_peak_memory
+from processes import run_for_peak_memory
 
 ROUNDS = 3
 
 
-def run_once(checkout: Path, arguments: list[str], folder: Path) -> tuple[float, float]:
+def run_once(checkout: Checkout, arguments: list[str], folder: Path) -> tuple[float, float]:
     """Return the seconds and the peak gigabytes of one run."""
-    paths = os.pathsep.join(str(checkout / name) for name in (".", "kernels", "weights"))
-    environment = environment_with_caches(folder)
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, (paths, environment.get("PYTHONPATH"))))
     output, start = Path(tempfile.mkdtemp(dir=folder), "brain.nii.gz"), time.perf_counter()
-    # -P keeps the working directory, which may be a checkout too, from being searched first.
-    peak = run_for_peak_memory(sys.executable, "-P", "-m", "tribe", *arguments, "-o", output, env=environment)
+    peak = run_for_peak_memory(*PYTHON, "-m", "tribe", *arguments, "-o", output, env=checkout.environment)
     return time.perf_counter() - start, peak
 
 
@@ -39,10 +34,10 @@ def main() -> None:
     parser.add_argument("earlier", type=Path, help="the folder of the earlier checkout")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="tribe's arguments, without -o")
     options = parser.parse_args()
-    checkouts = {"earlier": options.earlier.absolute(), "this": Path(__file__).absolute().parents[1]}
     with tempfile.TemporaryDirectory() as folder:
+        checkouts = {each.name: each for each in list_checkouts(options.earlier, Path(folder))}
         _, *rounds = (
-            {name: run_once(path, options.arguments, Path(folder)) for name, path in checkouts.items()}
+            {name: run_once(each, options.arguments, Path(folder)) for name, each in checkouts.items()}
             for _ in range(1 + ROUNDS)
         )
     seconds = {name: statistics.median(each[name][0] for each in rounds) for name in checkouts}

@@ -39,6 +39,14 @@ def compare_times(task: str, seconds: float, peer: str, peer_seconds: float, flo
     return Figure(task, format_time(seconds), peer_time, speed_up, f"{seconds / floor:.2f}")
 
 
+def compare_with_earlier(task: str, seconds: float, earlier: Sequence[float]) -> Figure:
+    """Return the row for this checkout's time. `earlier` holds the earlier checkout's, or is empty."""
+    if not earlier:
+        return Figure(task, format_time(seconds))
+    speed_up = f"{earlier[0] / seconds:.3g} \N{MULTIPLICATION SIGN} as fast"
+    return Figure(task, format_time(seconds), f"earlier checkout, exact: {format_time(earlier[0])}", speed_up)
+
+
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     lines = (f"| {' | '.join(cells)} |" for cells in (columns, ["---" for _ in columns], *rows))
     print("", *lines, sep="\n", flush=True)

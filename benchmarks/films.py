@@ -1,4 +1,4 @@
-"""Write a synthetic video for the benchmarks."""
+"""Write synthetic videos and transcripts for the benchmarks."""
 
 from __future__ import annotations
 
@@ -9,11 +9,27 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 import stand_ins
+import tribe
 from tribe.core.arrays import Array
 from tribe.core.words import Word
 from tribe.inputs.transcripts.tables import format_tsv
 
 FPS, WORDS_PER_MINUTE = 30, 170
+_SPEECH, _SPOKEN_SECONDS = Path(tribe.__file__).with_name("example") / "speech.flac", (3.9, 15.7)
+
+
+def read_speech() -> Array:
+    """Return the demo's speech as samples at 48 kHz, without the silence around it."""
+    with av.open(_SPEECH) as file:
+        converter = av.AudioResampler("flt", "mono", 48000)
+        parts = [out.to_ndarray()[0] for frame in file.decode(audio=0) for out in converter.resample(frame)]
+    start, end = (round(48000 * seconds) for seconds in _SPOKEN_SECONDS)
+    return np.concatenate(parts)[start:end]
+
+
+def write_transcript(path: Path, texts: list[str], interval: float) -> None:
+    """Write a table of words, one of which starts every `interval` seconds."""
+    path.write_text(format_tsv(Word(text, i * interval, 0.8 * interval) for i, text in enumerate(texts)))
 
 
 def write_film(path: Path, seconds: int, height: int = 1080, speech: Array | None = None) -> Path:
@@ -41,8 +57,6 @@ def write_film(path: Path, seconds: int, height: int = 1080, speech: Array | Non
             sound.sample_rate = 48000
             file.mux(track.encode(sound))
         file.mux([*film.encode(), *track.encode()])
-    interval, texts = 60 / WORDS_PER_MINUTE, stand_ins.prose(seconds * WORDS_PER_MINUTE // 60)
-    path.with_suffix(".tsv").write_text(
-        format_tsv(Word(text, i * interval, 0.8 * interval) for i, text in enumerate(texts))
-    )
+    texts = stand_ins.prose(seconds * WORDS_PER_MINUTE // 60)
+    write_transcript(path.with_suffix(".tsv"), texts, 60 / WORDS_PER_MINUTE)
     return path

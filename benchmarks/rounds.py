@@ -14,10 +14,12 @@ import torch
 ROUNDS = 7
 
 
-def take_turns(names: Iterable[str], measure: Callable[[str], float]) -> dict[str, list[float]]:
+def take_turns(
+    names: Iterable[str], measure: Callable[[str], float], rounds: int = ROUNDS
+) -> dict[str, list[float]]:
     """Return each contender's time in each round. The order reverses from round to round."""
     times: dict[str, list[float]] = {name: [] for name in names}
-    for index in range(ROUNDS):
+    for index in range(rounds):
         for name in list(times)[:: -1 if index % 2 else 1]:
             times[name].append(measure(name))
     return times

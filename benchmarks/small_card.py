@@ -7,36 +7,27 @@ and a text of 1,060 words. Only the video is timed.
 
 from __future__ import annotations
 
-from pathlib import Path
-
-import av
-import numpy as np
 import torch
 
 import tribe
 from figures import Figure, format_time, time_call
-from films import write_film
+from films import read_speech, write_film
 from stand_ins import Bench, prose
 from tribe.core.errors import collect_warnings
 
 SECONDS, CARD_BYTES = 180, 8e9
-_SPEECH = Path(tribe.__file__).with_name("example") / "speech.flac"
 
 
 def measure(bench: Bench) -> list[Figure]:
-    """Measure time and peak memory. A seeded Whisper writes nonsense, so it is given only the excerpt."""
-    with av.open(_SPEECH) as file:
-        converter = av.AudioResampler("flt", "mono", 48000)
-        speech = np.hstack(
-            [out.to_ndarray() for frame in file.decode(audio=0) for out in converter.resample(frame)]
-        )
-    film = write_film(bench.folder / "talk.mp4", SECONDS, 360, speech[0])
+    """Measure time and peak memory."""
+    speech = read_speech()
+    film = write_film(bench.scratch / "talk.mp4", SECONDS, 360, speech)
     models = {"text_model": bench.text, "audio_model": bench.audio, "video_model": bench.video}
     model = tribe.load("untrained", cache=False, speech_model=bench.speech, **models)  # type: ignore[arg-type]
-    excerpt = write_film(bench.folder / "excerpt.mp4", 7, 360, speech[0])
+    excerpt = write_film(bench.scratch / "excerpt.mp4", 7, 360, speech)
     excerpt.with_suffix(".tsv").unlink()
 
-    (essay := bench.folder / "essay.txt").write_text(" ".join(prose(1060)))  # needs the largest batches
+    (essay := bench.scratch / "essay.txt").write_text(" ".join(prose(1060)))  # needs the largest batches
 
     def bytes_outside_allocator() -> int:
         free, total = torch.cuda.mem_get_info()
@@ -51,7 +42,7 @@ def measure(bench: Bench) -> list[Figure]:
     try:
         with collect_warnings([], quietly=True):
             model.predict(excerpt)
-            seconds = time_call(lambda: model.predict(film).save(bench.folder / "talk.nii.gz"))
+            seconds = time_call(lambda: model.predict(film).save(bench.scratch / "talk.nii.gz"))
             model.predict(essay)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import random
+import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from typing import Any
 import torch
 import transformers
 import yaml
+from filelock import FileLock
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 
+from checkouts import Checkout
 from tribe_weights.recipes import PUBLISHED_RECIPES
 from tribe_weights.untrained import untrained
 
@@ -46,45 +49,62 @@ station teacher winter bridge quietly suddenly never always opened carried follo
 class Bench:
     """The options and models that the sections of `main.py` share. Each model is saved on first use."""
 
-    folder: Path
+    folder: Path  # for what a later run can reuse
+    scratch: Path  # for results
+    checkouts: tuple[Checkout, ...]  # this one, and then any earlier one
     device: str
+    rounds: int
     profile: bool
     max_autotune: bool
     whisper: str
 
-    @functools.cached_property
-    def checkpoint(self) -> Path:
-        """The folder of the brain encoder, stored as Meta publishes it: `best.ckpt` and `config.yaml`."""
-        (folder := self.folder / "checkpoint").mkdir()
-        checkpoint = untrained()
-        tensors = {f"model.{name}": tensor for name, tensor in checkpoint.tensors.items()}
-        torch.save({"state_dict": tensors, "model_build_args": checkpoint.build_args}, folder / "best.ckpt")
-        settings = yaml.safe_load(checkpoint.config_text)
-        for name, recipe in PUBLISHED_RECIPES.items():  # a real config also says how to extract features
-            backbone = {
-                "model_name": recipe.model,
-                "layers": list(recipe.depths),
-                "cache_n_layers": recipe.kept_states,
-            }
-            settings["data"][f"{name}_feature"] = {"image": backbone} if name == "video" else backbone
-        (folder / "config.yaml").write_text(yaml.safe_dump(settings))
+    @property
+    def this(self) -> Checkout:
+        return self.checkouts[0]
+
+    @property
+    def backend(self) -> str:
+        """The backend that every timed run must have used."""
+        return "triton" if self.device == "cuda" else "torch"
+
+    def keep(self, name: str, fill: Callable[[Path], object]) -> Path:
+        """Return the folder of this name. Unless it is complete, call `fill` on an empty one first."""
+        folder, unfinished = self.folder / name, self.folder / f"{name}.unfinished"
+        with FileLock(self.scratch / f"{name}.lock"):
+            if not folder.exists():
+                shutil.rmtree(unfinished, ignore_errors=True)
+                unfinished.mkdir()
+                fill(unfinished)
+                unfinished.rename(folder)
         return folder
 
-    @functools.cached_property
+    def keep_file(self, name: str, write: Callable[[Path], object]) -> Path:
+        """Return the file of this name, which is kept in a folder of its own."""
+        return self.keep(Path(name).stem, lambda folder: write(folder / name)) / name
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.keep("checkpoint", save_checkpoint)
+
+    @property
+    def backbones(self) -> dict[str, Path]:
+        return {"text": self.text, "audio": self.audio, "video": self.video}
+
+    @property
     def text(self) -> Path:
-        return save_text_model(self.folder / "text", LLAMA_3B)
+        return self.keep("text", lambda folder: save_text_model(folder, LLAMA_3B))
 
-    @functools.cached_property
+    @property
     def audio(self) -> Path:
-        return save_audio_model(self.folder / "audio", W2V_BERT)
+        return self.keep("audio", lambda folder: save_audio_model(folder, W2V_BERT))
 
-    @functools.cached_property
+    @property
     def video(self) -> Path:
-        return save_video_model(self.folder / "video", VIT_G)
+        return self.keep("video", lambda folder: save_video_model(folder, VIT_G))
 
-    @functools.cached_property
+    @property
     def speech(self) -> Path:
-        return save_speech_model(self.folder / "speech", WHISPER_TURBO, self.whisper)
+        return self.keep("speech", lambda folder: save_speech_model(folder, WHISPER_TURBO, self.whisper))
 
 
 def prose(n_words: int, seed: int = 0) -> list[str]:
@@ -92,6 +112,22 @@ def prose(n_words: int, seed: int = 0) -> list[str]:
     generator, vocabulary = random.Random(seed), _VOCABULARY.split()
     marks = [""] * 26 + [",", ",", ".", ".", "?"]
     return [generator.choice(vocabulary) + generator.choice(marks) for _ in range(n_words)]
+
+
+def save_checkpoint(folder: Path) -> None:
+    """Save a seeded brain encoder as Meta publishes it: `best.ckpt` and `config.yaml`."""
+    checkpoint = untrained()
+    tensors = {f"model.{name}": tensor for name, tensor in checkpoint.tensors.items()}
+    torch.save({"state_dict": tensors, "model_build_args": checkpoint.build_args}, folder / "best.ckpt")
+    settings = yaml.safe_load(checkpoint.config_text)
+    for name, recipe in PUBLISHED_RECIPES.items():  # a real config also says how to extract features
+        backbone = {
+            "model_name": recipe.model,
+            "layers": list(recipe.depths),
+            "cache_n_layers": recipe.kept_states,
+        }
+        settings["data"][f"{name}_feature"] = {"image": backbone} if name == "video" else backbone
+    (folder / "config.yaml").write_text(yaml.safe_dump(settings))
 
 
 def save_video_model(folder: Path, sizes: dict[str, Any]) -> Path:

@@ -6,8 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import transformers
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import stimuli
 import tribe
 from agreement import check_error
 from figures import Figure, compare_times, format_time, print_table, product_rate, time_call
@@ -33,7 +33,7 @@ from tribe_weights import backbones
 from tribe_weights.recipes import PUBLISHED_RECIPES
 
 GROUPS = PUBLISHED_RECIPES["video"].groups(40)
-SECONDS = 60
+SECONDS = stimuli.FILM_SECONDS
 STOCK_LIMIT = 5e-2
 LIMITS = {"fp16": 5e-3, "fp8": 2**-3}  # on seeded weights, fp8's error is as large as its rounding step
 
@@ -51,7 +51,7 @@ def run_stock_encoder(encoder: Any, layers: list[Any], pixels: Tensor) -> Tensor
 
 
 def measure_clip(bench: Bench) -> list[Figure]:
-    """Time one clip in fp16 and fp8. The contenders take turns over seven rounds of ten clips.
+    """Time one clip in fp16 and fp8. The contenders take turns at ten clips, seven times by default.
 
     The peer is transformers' encoder in bf16, without its predictor and with cuDNN's attention. It runs both
     as it is and with each layer compiled, and the faster of the two counts.
@@ -88,7 +88,7 @@ def measure_clip(bench: Bench) -> list[Figure]:
     errors = {
         name: ((run() - expected).norm(dim=1) / expected.norm(dim=1)).max() for name, run in runs.items()
     }
-    times = take_turns(runs, lambda name: time_call(runs[name], 10))
+    times = take_turns(runs, lambda name: time_call(runs[name], 10), 2 * bench.rounds + 1)
     seconds = {name: statistics.median(rounds) for name, rounds in times.items()}
     for name, rounds in times.items():
         spread = f"{format_time(min(rounds))} to {format_time(max(rounds))}"
@@ -106,12 +106,6 @@ def measure_clip(bench: Bench) -> list[Figure]:
     ]
 
 
-@cache
-def shared_film(bench: Bench) -> Path:
-    """Write the film and transcript that the sections `job` and `command` share, and return the film."""
-    return write_film(bench.folder / "film.mp4", SECONDS)
-
-
 def measure_job(bench: Bench) -> list[Figure]:
     """Time each stage from a video file to NIfTI, as the median of three runs with the models loaded.
 
@@ -119,8 +113,8 @@ def measure_job(bench: Bench) -> list[Figure]:
     only the time of their models. The GPU is idle while the file is opened, while the NIfTI file is written,
     and for most of the text stage. The share of time that it is busy therefore depends on the host and disk.
     """
-    film = shared_film(bench)
-    models = {"text": bench.text, "audio": bench.audio, "video": bench.video}
+    film = stimuli.film(bench)
+    models = bench.backbones
     options = LoadOptions("untrained", backbones=models, cache=False)
     predictor = options.load_predictor()
     model, stages = tribe.Model(predictor, options), dict[str, list[float]]()
@@ -146,7 +140,7 @@ def measure_job(bench: Bench) -> list[Figure]:
             with timed("brain encoder"):
                 prediction = model.predict(features)
             with timed("NIfTI"):
-                prediction.save(bench.folder / "brain.nii.gz")
+                prediction.save(bench.scratch / "brain.nii.gz")
 
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
@@ -180,14 +174,14 @@ def measure_tiling(bench: Bench) -> list[Figure]:
 
     The two take turns in the order A B B A, so that a GPU that slows as it warms up favours neither.
     """
-    film = write_film(bench.folder / "long.mp4", 3 * SECONDS)
+    film = write_film(bench.scratch / "long.mp4", 3 * SECONDS)
     model = tribe.load(
         "untrained", text_model=bench.text, audio_model=bench.audio, video_model=bench.video, cache=False
     )
     seconds = dict.fromkeys(TILINGS, 0.0)
 
     def run(tiling: str) -> None:
-        model.predict(film, tiling=tiling).save(bench.folder / "long.nii.gz")
+        model.predict(film, tiling=tiling).save(bench.scratch / "long.nii.gz")
 
     run(TILINGS[0])  # loads the models
     model.predict(
