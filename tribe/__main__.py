@@ -1,4 +1,4 @@
-from tribe.cli import main
+from tribe.cli import run_program
 
 if __name__ == "__main__":  # the workers of a local cluster import this module
-    raise SystemExit(main())
+    raise SystemExit(run_program())

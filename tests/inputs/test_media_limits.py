@@ -60,12 +60,12 @@ def test_a_video_may_have_any_number_of_channels_within_the_limit(tmp_path, chan
     assert np.array_equal(wave_of(path), wave_of(mono))
 
 
-@pytest.mark.parametrize("rate", [11025, 44101])
-def test_filtering_phase_by_phase_gives_the_same_samples(monkeypatch, rate):
-    samples = np.random.default_rng(0).standard_normal(3000).astype(np.float32)
-    expected = resample.resample(samples, rate)
-    monkeypatch.setattr(resample, "_MAX_TAPS", 0)
-    np.testing.assert_allclose(resample.resample(samples, rate), expected, atol=1e-6)
+@pytest.mark.parametrize("rate", [11025, 44101, 191999])
+def test_a_tone_keeps_its_pitch_and_phase_at_odd_rates(rate):
+    samples = np.sin(2 * np.pi * 440 * np.arange(rate // 4) / rate).astype(np.float32)
+    resampled = resample.resample(samples, rate)
+    expected = np.sin(2 * np.pi * 440 * np.arange(len(resampled)) / resample.RATE)
+    np.testing.assert_allclose(resampled[100:-100], expected[100:-100], atol=1e-4)
 
 
 @pytest.mark.parametrize(("width", "height"), [(13000, 13000), (60000, 60000)])

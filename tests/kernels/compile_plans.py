@@ -19,13 +19,18 @@ from tribe_kernels.fused.video import fp8, kernels
 def video_block(architecture, rows=8192, width=1408):
     kernels.tiling_architecture = lambda device: architecture
     x, vector, table = torch.empty(rows, width).half(), torch.empty(width), torch.empty(rows, 64)
-    kernels.add_layer_norm(x.float(), x, vector, vector, 1e-6)
+    kernels.add_layer_norm(x.float(), None, vector, vector, 1e-6, x.dtype)
+    kernels.add_layer_norm(x.float(), x, vector, vector, 1e-6, x.dtype, add_afterwards=x[0])
     qkv = x.new_empty(rows, 3, 22, 64)
-    (kernels.attend if architecture == 90 else kernels.rotate_queries_and_keys)(qkv, table, table)
+    if architecture == 90:
+        projected = kernels.project(x, x.new_empty(3 * width, width), x.new_empty(3 * width), table, table)
+        kernels.attention.attention(*projected, x.dtype, tables=(table, table))
+    else:
+        kernels.rotate_queries_and_keys(qkv, table, table)
     kernels.linear_gelu(x, x.new_empty(6144, width), x.new_empty(6144))
     if architecture >= 89:
         fp8.is_hopper = lambda device: architecture == 90
-        narrow = fp8.add_layer_norm(x.float(), x, vector, vector, 1e-6)
+        narrow = fp8.add_layer_norm(x.float(), x, vector, vector, 1e-6, fp8.FP8)
         fp8.linear_gelu(narrow, narrow.new_empty(6144, width), torch.empty(6144), 1.0, 1.0)
         if architecture == 90:
             fp8.attend(qkv.bfloat16(), table, table)

@@ -1,5 +1,6 @@
 """The `tribe` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 from collections.abc import Sequence
 
 
@@ -16,3 +17,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return run_command(arguments)
     except KeyboardInterrupt:
         return 130
+
+
+def run_program() -> int:
+    """Run `main` as a whole process, which can spare most of a second of garbage collection.
+
+    Importing torch makes a million objects that live until the end. By default, Python searches them for
+    cycles again and again while they are made, and once more as it exits.
+    """
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status

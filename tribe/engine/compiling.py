@@ -1,9 +1,18 @@
-"""Tell the user when Triton is compiling, because a first run would otherwise seem to hang."""
+"""Get Triton's compiler ready, and tell the user when it runs. A first run would otherwise seem to hang."""
 
 import functools
 import logging
+import threading
 
 from tribe.core.background import stop_if_cancelled
+
+
+@functools.cache
+def prepare_compiler() -> None:
+    """Let Triton hash its own files on another thread. That takes half a second before any kernel can run."""
+    from triton.runtime import cache
+
+    threading.Thread(target=getattr(cache, "triton_key", None)).start()
 
 
 def announce_compiling() -> None:

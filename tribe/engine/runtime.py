@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from tribe.core.errors import TribeError, warn
-from tribe.engine.compiling import announce_compiling
+from tribe.engine.compiling import announce_compiling, prepare_compiler
 from tribe.engine.gpus import card_obstacle, compute_capability, cuda_obstacle, mps_obstacle
 from tribe_weights import Config
 from tribe_weights.errors import first_line
@@ -56,6 +56,8 @@ class Runtime:
             )
         if obstacle is None:
             announce_compiling()
+            if torch_device.type == "cuda":
+                prepare_compiler()
             return cls(torch_device, "triton", precision, "the fused kernels run on this device")
         if backend == "triton":
             raise TribeError(f"the triton backend cannot run: {obstacle}; use the torch or auto backend")

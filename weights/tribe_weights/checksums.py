@@ -3,12 +3,13 @@
 import hashlib
 import re
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from tribe_weights.errors import DamagedFileError
 
-_BYTES_AT_ONCE = 2**22
+_BYTES_AT_ONCE, _THREADS = 2**22, 7
 
 
 class FileStamp(NamedTuple):
@@ -36,13 +37,18 @@ class CheckRecord(Protocol):
 
 def check_archive(path: Path) -> None:
     """Raise unless each part of a `torch.save` archive matches the checksum that is stored with it."""
-    try:
+
+    def read_every_nth(first: int) -> None:
         with zipfile.ZipFile(path) as archive:
-            for member in archive.infolist():
+            for member in archive.infolist()[first::_THREADS]:
                 if member.CRC:  # torch can be told to store zero instead of a checksum
                     with archive.open(member) as file:
                         while file.read(_BYTES_AT_ONCE):  # the last read compares the checksum
                             pass
+
+    try:
+        with ThreadPoolExecutor(_THREADS) as threads:
+            list(threads.map(read_every_nth, range(_THREADS)))
     except MemoryError:
         raise
     except Exception as error:  # a damaged archive can raise nearly anything

@@ -11,7 +11,8 @@ from tribe_kernels._common.layout import block_for
 @triton.jit
 def _add_and_normalise_kernel(
     stream_ptr: tl.tensor,
-    update_ptr: tl.tensor,
+    update_ptr: tl.tensor | None,
+    later_ptr: tl.tensor | None,
     gain_ptr: tl.tensor,
     bias_ptr: tl.tensor | None,
     out_ptr: tl.tensor,
@@ -21,8 +22,12 @@ def _add_and_normalise_kernel(
 ) -> None:
     columns = tl.arange(0, BLOCK)
     inside, offsets = columns < H, tl.program_id(0).to(tl.int64) * H + columns
-    x = tl.load(stream_ptr + offsets, inside, 0.0) + tl.load(update_ptr + offsets, inside, 0.0).to(tl.float32)
-    tl.store(stream_ptr + offsets, x, inside)
+    x = tl.load(stream_ptr + offsets, inside, 0.0)
+    if update_ptr is not None:
+        x += tl.load(update_ptr + offsets, inside, 0.0).to(tl.float32)
+        tl.store(
+            stream_ptr + offsets, x if later_ptr is None else x + tl.load(later_ptr + columns, inside), inside
+        )
     if bias_ptr is not None:
         x = tl.where(inside, x - tl.sum(x) / H, 0.0)
     normed = x * tl.rsqrt(tl.sum(x * x) / H + eps) * tl.load(gain_ptr + columns, inside, 0.0)
@@ -33,25 +38,35 @@ def _add_and_normalise_kernel(
 
 def add_and_normalise(
     stream: Tensor,
-    update: Tensor,
+    update: Tensor | None,
     gain: Tensor,
     bias: Tensor | None,
     eps: float,
-    dtype: torch.dtype | None = None,
+    dtype: torch.dtype,
+    *,
+    add_afterwards: Tensor | None = None,
 ) -> Tensor:
-    """Add `update` to the fp32 `stream` [rows, H] in place, and return the sum's LayerNorm.
+    """Add any `update` to the fp32 `stream` [rows, H] in place, and return the sum's LayerNorm in `dtype`.
 
-    Without a bias it is RMSNorm, which does not subtract the mean either. The result has the dtype of
-    `update`, unless `dtype` is given.
+    Without a bias it is RMSNorm, which does not subtract the mean either. `add_afterwards` [H] goes into the
+    stream together with the update, but not into the norm.
     """
-    if stream.shape != update.shape or not (stream.is_contiguous() and update.is_contiguous()):
+    if any(x is not None and (x.shape != stream.shape or not x.is_contiguous()) for x in (stream, update)):
         raise ValueError(
-            "stream and update must be contiguous and have the same shape [rows, H], "
-            f"got {list(stream.shape)} and {list(update.shape)}"
+            f"stream and update must be contiguous, and both have the shape {list(stream.shape)}"
         )
     rows, width = stream.shape
-    out = update.new_empty(rows, width, dtype=dtype)
+    out = stream.new_empty(rows, width, dtype=dtype)
     _add_and_normalise_kernel[(rows,)](
-        stream, update, gain, bias, out, eps, H=width, BLOCK=block_for(width), enable_fp_fusion=True
+        stream,
+        update,
+        add_afterwards,
+        gain,
+        bias,
+        out,
+        eps,
+        H=width,
+        BLOCK=block_for(width),
+        enable_fp_fusion=True,
     )
     return out

@@ -114,7 +114,7 @@ def test_no_input_overflows_fp8(small_backbones):
     # Each of these rows lies along one channel, or along one output's weights.
     rows = torch.cat([spikes, -spikes, wide.up[0] * wide.norm2[0], wide.qkv[0] * wide.norm1[0]])
     first, second = (
-        fp8_reference.add_layer_norm(rows.clone(), 0 * rows.half(), *norm, 1e-12)
+        fp8_reference.add_layer_norm(rows.clone(), None, *norm, 1e-12, fp8_reference.FP8)
         for norm in (block.norm1, block.norm2)
     )
     values, inner = (

@@ -17,7 +17,7 @@ from checkpoints import BACKBONE_DIMS, extractor_settings, write_checkpoint
 from oracles import worst_error
 from synthetic_media import grey, tone, write_film, write_media
 from tribe import TribeError, TribeWarning
-from tribe.engine.extractors import estimates, extractor
+from tribe.engine.extractors import estimates, extractor, pool
 from tribe.engine.extractors.audio import job as audio
 from tribe.engine.extractors.audio.conformer import SoundEncoder
 from tribe.engine.extractors.text.encoder import WordEncoder
@@ -223,7 +223,7 @@ def test_a_batch_of_contexts_shrinks_only_after_the_other_backbones_have_left(
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    monkeypatch.setitem(video.QUEUED_CLIPS, "cpu", video.QUEUED_CLIPS["cuda"])
+    monkeypatch.setitem(pool.QUEUED, "cpu", pool.QUEUED["cuda"])
     monkeypatch.setitem(extractor.STAGE_ORDERS, "cpu", extractor.STAGE_ORDERS["cuda"])
 
 

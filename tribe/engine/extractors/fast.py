@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
+import torch
 
 from tribe.core.arrays import Array
 
@@ -26,6 +27,6 @@ def relative_error(approximate: Array, exact: Array, all_vectors: Array) -> floa
     Each array is (steps or words, groups, width). The size of the vectors themselves would flatter the
     approximation, because most of a feature is the same throughout a stimulus.
     """
-    variance = float(all_vectors.var(axis=0, dtype=np.float64).mean())
+    variance = float(torch.from_numpy(all_vectors).var(dim=0, correction=0).mean())
     mean_square = float(np.square(approximate - exact, dtype=np.float64).mean())
     return round((mean_square / (variance or mean_square)) ** 0.5, 4) if mean_square else 0.0

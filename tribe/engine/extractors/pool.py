@@ -1,10 +1,12 @@
 """Keep backbones on the device, and recover when one overflows or runs out of memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -20,6 +22,7 @@ from tribe_weights.backbones import Backbone
 # The attention backends except cuDNN. It spends about 80 ms planning for each new sequence length, and a
 # decoder meets a new length with every token.
 ATTENTION_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+QUEUED = {"cuda": 3}  # the pieces of work that a device is given, besides the one whose result is awaited
 
 Encoder = TypeVar("Encoder")
 Result = TypeVar("Result")
@@ -47,16 +50,30 @@ def copy_to_device(values: Tensor, device: torch.device) -> Tensor:
 class AsyncCopy:
     """A result that is being copied to the CPU. The GPU can be given more work in the meantime."""
 
-    def __init__(self, values: Tensor) -> None:
-        self._values = values.float().to("cpu", non_blocking=values.is_cuda)
+    def __init__(self, values: Tensor, redo: Callable[[], Array]) -> None:
+        """`redo` computes the result again, if it turns out to hold NaN or infinity."""
+        self._values: Tensor | Array = values.float().to("cpu", non_blocking=values.is_cuda)
         self._copied = torch.cuda.current_stream(values.device).record_event() if values.is_cuda else None
+        self._redo: Callable[[], Array] | None = redo
 
-    def wait(self) -> Array | None:
-        """Wait for the copy and return it, or None if it holds NaN or infinity."""
-        if self._copied:
-            self._copied.synchronize()
-        # Copying frees the pinned memory, which is scarce.
-        return self._values.numpy().copy() if self._values.isfinite().all() else None
+    def wait(self) -> Array:
+        """Wait for the copy, and return it."""
+        if self._redo and isinstance(self._values, Tensor):
+            if self._copied:
+                self._copied.synchronize()
+            values = self._values.numpy().copy()  # copying frees the pinned memory, which is scarce
+            self._values, self._redo = values if np.isfinite(values).all() else self._redo(), None
+        return np.asarray(self._values)
+
+
+def wait_in_turn(copies: Iterable[AsyncCopy], device: torch.device) -> Iterator[Array]:
+    """Yield each result. To keep a GPU busy, start the next few before waiting for one."""
+    waiting: deque[AsyncCopy] = deque()
+    for copy in copies:
+        waiting.append(copy)
+        if len(waiting) > QUEUED.get(device.type, 0):
+            yield waiting.popleft().wait()
+    yield from (copy.wait() for copy in waiting)
 
 
 class BackbonePool:
@@ -129,6 +146,19 @@ class BackbonePool:
                     # Its weights may be scattered among the gaps that other backbones left.
                     self._loaded, has_reloaded = {}, True
             release_memory(runtime.device)
+
+    def start(
+        self,
+        backbone: Backbone,
+        load: Callable[[Backbone, Runtime], Encoder],
+        work: Callable[[Encoder], Tensor],
+    ) -> AsyncCopy:
+        """Do what `run` does, but without waiting for a GPU to finish."""
+
+        def redo() -> Array:
+            return self.run(backbone, load, lambda encoder: to_finite_array(work(encoder)))
+
+        return self.run(backbone, load, lambda encoder: AsyncCopy(work(encoder), redo))
 
     def _free_memory(self, backbone: Backbone) -> bool:
         """Unload the other backbones, or else shrink this one's batches. Return whether either happened."""

@@ -16,7 +16,7 @@ from tribe.core.background import Background
 from tribe.core.errors import weights_errors
 from tribe.engine.isolation import isolated
 from tribe.engine.memory import is_out_of_memory, spare_bytes
-from tribe.engine.runtime import Runtime
+from tribe.engine.runtime import TORCH_DTYPES, Runtime
 from tribe_weights.backbones import Backbone
 
 _WORKING_BYTES = 4e9  # stay free, for the stage that is running and for the brain encoder
@@ -35,7 +35,7 @@ class Preloader:
 
     def __init__(self, needs: Sequence[Need], runtime: Runtime, meanwhile: Callable[[], object]) -> None:
         """`meanwhile` is other preparation on the device. It runs if there is memory to spare for it."""
-        self._runtime, self._readers, self._others = runtime, Background(1), Background(len(needs) + 1)
+        self._runtime, self._readers, self._others = runtime, Background(1), Background(len(needs) + 2)
         self._encoders: dict[Backbone, Future[Any]] = {}
         spare = spare_bytes(runtime.device) - _WORKING_BYTES if needs else -1
         first_read: Future[Any] | None = None
@@ -44,7 +44,9 @@ class Preloader:
                 return
             read = self._readers.start(partial(self._read, need))
             self._encoders[need.backbone] = self._others.start(partial(self._warm_up, need, read))
-            first_read = first_read or read
+            if not first_read:
+                first_read = read
+                self._others.start(partial(self._prepare, partial(_load_cublas, runtime)))
         if first_read:
             self._others.start(partial(self._prepare, meanwhile, first_read))
 
@@ -79,14 +81,21 @@ class Preloader:
 
     def _warm_up(self, need: Need, read: Future[Any]) -> Any:
         encoder = read.result()
-        self._prepare(partial(need.warm_up, encoder), read)
+        self._prepare(partial(need.warm_up, encoder))
         return encoder
 
-    def _prepare(self, work: Callable[[], object], after: Future[Any]) -> None:
+    def _prepare(self, work: Callable[[], object], after: Future[Any] | None = None) -> None:
         """Do work that only saves time. If it fails, the real work will meet the same error and report it."""
         with suppress(Exception), _on_own_stream(self._runtime.device):
-            after.result()
+            if after:
+                after.result()
             work()
+
+
+def _load_cublas(runtime: Runtime) -> None:
+    """Compute a small product, because the first one of a process takes half a second."""
+    x = torch.zeros(256, 256, dtype=TORCH_DTYPES[runtime.precision], device=runtime.device)
+    torch.nn.functional.linear(x, x, x[0])
 
 
 def _most_bytes(backbone: Backbone, runtime: Runtime) -> int:

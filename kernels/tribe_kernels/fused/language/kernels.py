@@ -12,7 +12,7 @@ _BLOCK_HEADS, _BLOCK_CHANNELS = 16, 1024
 
 def add_rms_norm(stream: Tensor, update: Tensor, gain: Tensor, eps: float) -> Tensor:
     """Add `update` to `stream` in place, and return the sum's RMSNorm in the dtype of `update`."""
-    return add_and_normalise(stream, update, gain, None, eps)
+    return add_and_normalise(stream, update, gain, None, eps, update.dtype)
 
 
 @triton.jit(do_not_specialize=["n_tokens"])

@@ -7,7 +7,7 @@ Four modules provide the same functions, which `protocol.VideoOps` describes:
 - `fp8` runs them with Triton on 8-bit operands.
 - `fp8_reference` simulates the rounding of `fp8` in plain PyTorch.
 
-With `kernels`, a transformer block takes eight launches: `add_layer_norm` twice, RoPE, attention,
-`linear_gelu`, and three products that are left to cuBLAS. `tribe` replays a whole clip from a CUDA graph,
+With `kernels` on sm_90, a transformer block takes seven launches: two norms, the product in `qkv`, attention,
+`linear_gelu`, and two products that are left to cuBLAS. `tribe` replays a whole clip from a CUDA graph,
 because the threads that decode video would otherwise delay the launches from Python.
 """

@@ -13,20 +13,16 @@ from torch import Tensor
 
 from tribe_kernels._common.tiles import Tiles, is_hopper
 from tribe_kernels.fused.linear import fused_linear
-from tribe_kernels.fused.norm import add_and_normalise
+from tribe_kernels.fused.norm import add_and_normalise as add_layer_norm
 from tribe_kernels.fused.video import attention, kernels, rope
-from tribe_kernels.fused.video.fp8_reference import FP8, norm_output_dtype
+from tribe_kernels.fused.video.fp8_reference import FP8
+from tribe_kernels.fused.video.protocol import Layer
+from tribe_kernels.fused.video.reference import split_heads
+
+__all__ = ["add_layer_norm", "attend", "feed_forward", "linear", "linear_gelu", "self_attention"]
 
 _HOPPER_TILES = Tiles(128, 128, 128, warps=8, registers=128, tma=True, tma_out=True)
 _OTHER_TILES = Tiles(128, 128, 64, warps=8)
-
-
-def add_layer_norm(stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, eps: float) -> Tensor:
-    """Add `update` to `stream` in place, and return the sum's LayerNorm in fp8.
-
-    If `update` is fp32, so is the result.
-    """
-    return add_and_normalise(stream, update, gain, bias, eps, norm_output_dtype(update))
 
 
 def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -35,11 +31,11 @@ def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     On sm_90, queries and keys are rounded to int8, which is as fast there as e4m3 and more precise. The
     softmax weights and the values stay in bf16, for its range. Other cards use PyTorch's attention, in bf16.
     """
-    if not attention.is_preferred(qkv):
+    if not attention.is_preferred(qkv, qkv.shape[3]):
         return kernels.attend(qkv, cos, sin).to(FP8)
     rounded, scales = rope.rotate_to_int8(qkv, cos, sin)
     q, k = rounded.flatten(2).unbind(1)
-    return attention.attention(q, k, qkv[:, 2].flatten(1), FP8, scales)
+    return attention.attention(q, k, qkv[:, 2].flatten(1), FP8, scales=scales)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, x_scale: Tensor, weight_scale: Tensor) -> Tensor:
@@ -52,3 +48,13 @@ def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor, factor: float, out_fact
     """Return out_factor·GELU(factor·x·weightᵀ + bias), in fp8."""
     tiles = _HOPPER_TILES if is_hopper(x.device) else _OTHER_TILES
     return fused_linear(x, weight, x.dtype, tiles, bias=bias, gain=factor, out_gain=out_factor, activate=True)
+
+
+def self_attention(x: Tensor, qkv: Layer, out: Layer, cos: Tensor, sin: Tensor) -> Tensor:
+    """Return the output of attention on x."""
+    return linear(attend(split_heads(linear(x, *qkv), cos), cos, sin), *out)
+
+
+def feed_forward(stream: Tensor, update: Tensor, norm: Layer, up: Layer, down: Layer, eps: float) -> Tensor:
+    """Add `update` to `stream`, and return the output of the feed-forward layer on the sum."""
+    return linear(linear_gelu(add_layer_norm(stream, update, norm[0], norm[1], eps, FP8), *up), *down)

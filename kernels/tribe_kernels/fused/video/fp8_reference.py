@@ -8,20 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tribe_kernels.fused.video import reference
+from tribe_kernels.fused.video.protocol import Layer
+from tribe_kernels.fused.video.reference import add_layer_norm, split_heads
+
+__all__ = ["add_layer_norm", "attend", "feed_forward", "linear", "linear_gelu", "self_attention"]
 
 FP8, FP8_MAX = torch.float8_e4m3fn, 448.0
 # In int8, each block of this many queries or keys of a head shares one scale.
 ROWS_PER_SCALE, SMALLEST_SCALE = 128, 1e-12
-
-
-def norm_output_dtype(update: Tensor) -> torch.dtype:
-    """Return fp8, for a norm that feeds a product. An fp32 `update` asks for fp32 instead."""
-    return torch.float32 if update.dtype == torch.float32 else FP8
-
-
-def add_layer_norm(stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, eps: float) -> Tensor:
-    """Add `update` to `stream` in place, and return the sum's LayerNorm in `norm_output_dtype`."""
-    return reference.add_layer_norm(stream, update.float(), gain, bias, eps).to(norm_output_dtype(update))
 
 
 def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -42,3 +36,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, x_scale: Tensor, weight_scal
 def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor, factor: float, out_factor: float) -> Tensor:
     """Return out_factor·GELU(factor·x·weightᵀ + bias), in fp8."""
     return (out_factor * F.gelu(factor * F.linear(x.float(), weight.float()) + bias)).to(FP8)
+
+
+def self_attention(x: Tensor, qkv: Layer, out: Layer, cos: Tensor, sin: Tensor) -> Tensor:
+    """Return the output of attention on x."""
+    return linear(attend(split_heads(linear(x, *qkv), cos), cos, sin), *out)
+
+
+def feed_forward(stream: Tensor, update: Tensor, norm: Layer, up: Layer, down: Layer, eps: float) -> Tensor:
+    """Add `update` to `stream`, and return the output of the feed-forward layer on the sum."""
+    return linear(linear_gelu(add_layer_norm(stream, update, norm[0], norm[1], eps, FP8), *up), *down)

@@ -2,29 +2,33 @@
 
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
+
+Layer = tuple[Any, ...]  # the weight and bias of a norm or a product. In fp8, a product's two scales follow.
 
 
 class VideoOps(Protocol):
-    """A set of video ops provides these four steps of a transformer block.
-
-    The modules `kernels`, `reference`, `fp8` and `fp8_reference` are such sets. In the two fp8 modules,
-    `linear` and `linear_gelu` take two scale factors after the bias.
-    """
+    """The modules `kernels`, `reference`, `fp8` and `fp8_reference` provide these steps of a block."""
 
     def add_layer_norm(
-        self, stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, eps: float
+        self,
+        stream: Tensor,
+        update: Tensor | None,
+        gain: Tensor,
+        bias: Tensor,
+        eps: float,
+        dtype: torch.dtype,
     ) -> Tensor:
-        """Add `update` to the fp32 `stream` [tokens, width] in place, and return the sum's LayerNorm."""
+        """Add any `update` to the fp32 `stream` [tokens, width] in place, and return the sum's LayerNorm."""
 
-    def attend(self, qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        """Apply RoPE and attention to `qkv` [tokens, 3, heads, D], and return [tokens, heads · D].
+    def self_attention(self, x: Tensor, qkv: Layer, out: Layer, cos: Tensor, sin: Tensor) -> Tensor:
+        """Return the output of attention on x [tokens, width]. RoPE's tables are [tokens, head width]."""
 
-        This may overwrite `qkv`.
+    def feed_forward(
+        self, stream: Tensor, update: Tensor, norm: Layer, up: Layer, down: Layer, eps: float
+    ) -> Tensor | None:
+        """Add `update` to `stream`, and return the output of the feed-forward layer on the sum.
+
+        None means that this output has been added to the stream too.
         """
-
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        """Return x·weightᵀ + bias."""
-
-    def linear_gelu(self, x: Tensor, weight: Tensor, bias: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        """Return GELU(x·weightᵀ + bias)."""

@@ -4,11 +4,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tribe_kernels.fused.video.protocol import Layer
 
-def add_layer_norm(stream: Tensor, update: Tensor, gain: Tensor, bias: Tensor, eps: float) -> Tensor:
-    """Add `update` to `stream` in place, and return the sum's LayerNorm in the dtype of `update`."""
-    stream += update
-    return F.layer_norm(stream, gain.shape, gain, bias, eps).to(update.dtype)
+
+def add_layer_norm(
+    stream: Tensor, update: Tensor | None, gain: Tensor, bias: Tensor, eps: float, dtype: torch.dtype
+) -> Tensor:
+    """Add any `update` to `stream` in place, and return the sum's LayerNorm."""
+    if update is not None:
+        stream += update
+    return F.layer_norm(stream, gain.shape, gain, bias, eps).to(dtype)
+
+
+def split_heads(qkv: Tensor, cos: Tensor) -> Tensor:
+    """View the product [rows, 3 · width] as [rows, 3, heads, D]. RoPE's table tells D."""
+    return qkv.view(len(qkv), 3, -1, cos.shape[1])
 
 
 def rotate_queries_and_keys(qkv: Tensor, cos: Tensor, sin: Tensor) -> None:
@@ -30,11 +40,17 @@ def attend(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return attention(qkv)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """Return x·weightᵀ + bias."""
-    return F.linear(x, weight, bias)
-
-
 def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Return GELU(x·weightᵀ + bias)."""
     return F.gelu(F.linear(x, weight, bias))
+
+
+def self_attention(x: Tensor, qkv: Layer, out: Layer, cos: Tensor, sin: Tensor) -> Tensor:
+    """Return the output of attention on x."""
+    return F.linear(attend(split_heads(F.linear(x, *qkv), cos), cos, sin), *out)
+
+
+def feed_forward(stream: Tensor, update: Tensor, norm: Layer, up: Layer, down: Layer, eps: float) -> Tensor:
+    """Add `update` to `stream`, and return the output of the feed-forward layer on the sum."""
+    x = add_layer_norm(stream, update, norm[0], norm[1], eps, update.dtype)
+    return F.linear(linear_gelu(x, *up), *down)

@@ -18,7 +18,7 @@ BLOCK_HEADS = 16
 
 
 @triton.jit
-def _rotate(x: tl.tensor, cos: tl.tensor, sin: tl.tensor) -> tl.tensor:
+def rotate_pairs(x: tl.tensor, cos: tl.tensor, sin: tl.tensor) -> tl.tensor:
     """Return x with each pair of neighbouring channels rotated."""
     a, b = x.reshape(x.shape[0], x.shape[1] // 2, 2).split()
     return x * cos + tl.join(-b, a).reshape(x.shape) * sin
@@ -33,10 +33,8 @@ def _rotate_kernel(
     D: tl.constexpr,
     BLOCK_H: tl.constexpr,
     BLOCK_D: tl.constexpr,
-    VALUES_TO_BF16: tl.constexpr,
 ) -> None:
-    n_changed: tl.constexpr = (3 if VALUES_TO_BF16 else 2) * HEADS
-    blocks: tl.constexpr = (n_changed + BLOCK_H - 1) // BLOCK_H
+    blocks: tl.constexpr = (2 * HEADS + BLOCK_H - 1) // BLOCK_H
     row = (tl.program_id(0) // blocks).to(tl.int64)
     heads = tl.program_id(0) % blocks * BLOCK_H + tl.arange(0, BLOCK_H)[:, None]
     channels = tl.arange(0, BLOCK_D)[None, :]
@@ -44,13 +42,10 @@ def _rotate_kernel(
     sin = tl.load(sin_ptr + row * D + channels, channels < D, 0.0)
     pointers, inside = (
         qkv_ptr + (row * 3 * HEADS + heads) * D + channels,
-        (heads < n_changed) & (channels < D),
+        (heads < 2 * HEADS) & (channels < D),
     )
     x = tl.load(pointers, inside, 0.0).to(tl.float32)
-    rotated = _rotate(x, cos, sin).to(qkv_ptr.dtype.element_ty)
-    if VALUES_TO_BF16:
-        rotated = tl.where(heads < 2 * HEADS, rotated, x.to(tl.bfloat16).to(rotated.dtype, bitcast=True))
-    tl.store(pointers, rotated, inside)
+    tl.store(pointers, rotate_pairs(x, cos, sin), inside)
 
 
 @triton.jit
@@ -70,7 +65,7 @@ def _rotate_to_int8_kernel(
     cos, sin = tl.load(cos_ptr + rows * D + channels), tl.load(sin_ptr + rows * D + channels)
     for part in tl.static_range(2):
         packed_head = part * HEADS + head
-        x = _rotate(
+        x = rotate_pairs(
             tl.load(qkv_ptr + (rows * 3 * HEADS + packed_head) * D + channels).to(tl.float32), cos, sin
         )
         scale = tl.maximum(tl.max(tl.abs(x)) / 127, SMALLEST)
@@ -81,26 +76,28 @@ def _rotate_to_int8_kernel(
         tl.store(scales_ptr + packed_head * tl.num_programs(1) + block, scale)
 
 
+def check_tables(cos: Tensor, sin: Tensor, rows: int, head_dim: int) -> None:
+    """Raise if a kernel would misread these tables."""
+    if head_dim % 2 or any(x.shape != (rows, head_dim) or not x.is_contiguous() for x in (cos, sin)):
+        raise ValueError(
+            f"expected an even head width and contiguous tables [{rows}, {head_dim}], "
+            f"got a width of {head_dim} and tables {list(cos.shape)} and {list(sin.shape)}"
+        )
+
+
 def _checked_sizes(qkv: Tensor, cos: Tensor, sin: Tensor) -> tuple[int, int, int]:
     """Return (rows, heads, D). Raise if the kernels would misread these tensors."""
     rows, _, heads, head_dim = qkv.shape
-    if head_dim % 2 or not cos.shape == sin.shape == (rows, head_dim):
-        raise ValueError(
-            f"expected an even head width and tables [{rows}, {head_dim}], "
-            f"got a width of {head_dim} and tables {list(cos.shape)} and {list(sin.shape)}"
-        )
-    if not all(x.is_contiguous() for x in (qkv, cos, sin)):
-        raise ValueError("qkv and the tables must be contiguous; call .contiguous() on them")
+    check_tables(cos, sin, rows, head_dim)
+    if not qkv.is_contiguous():
+        raise ValueError("qkv must be contiguous; call .contiguous() on it")
     return rows, heads, head_dim
 
 
-def rotate_queries_and_keys(qkv: Tensor, cos: Tensor, sin: Tensor, *, values_to_bf16: bool = False) -> None:
-    """Rotate the queries and keys of `qkv` in place.
-
-    `values_to_bf16` also converts the fp16 values to bf16 in place. Read them with `.view(torch.bfloat16)`.
-    """
+def rotate_queries_and_keys(qkv: Tensor, cos: Tensor, sin: Tensor) -> None:
+    """Rotate the queries and keys of `qkv` in place."""
     rows, heads, head_dim = _checked_sizes(qkv, cos, sin)
-    _rotate_kernel[(rows * cdiv((3 if values_to_bf16 else 2) * heads, BLOCK_HEADS),)](
+    _rotate_kernel[(rows * cdiv(2 * heads, BLOCK_HEADS),)](
         qkv,
         cos,
         sin,
@@ -108,7 +105,6 @@ def rotate_queries_and_keys(qkv: Tensor, cos: Tensor, sin: Tensor, *, values_to_
         D=head_dim,
         BLOCK_H=BLOCK_HEADS,
         BLOCK_D=block_for(head_dim),
-        VALUES_TO_BF16=values_to_bf16,
         num_warps=2,
         enable_fp_fusion=True,
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
+import torch
 
 from tribe.core.arrays import Array
 from tribe.core.progress import Progress
@@ -12,7 +13,7 @@ from tribe.core.words import Word
 from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.estimates import block_operations
 from tribe.engine.extractors.fast import relative_error, spread_out
-from tribe.engine.extractors.pool import BackbonePool, to_finite_array
+from tribe.engine.extractors.pool import AsyncCopy, BackbonePool, wait_in_turn
 from tribe.engine.extractors.preloading import Need
 from tribe.engine.extractors.text.contexts import CONTEXT_WORDS, Context, contexts_of
 from tribe.engine.extractors.text.encoder import WordEncoder
@@ -55,15 +56,17 @@ class TextJob:
         self._blocks = fast_blocks if fast else list(_split_blocks(text, contexts, _BLOCK_WORDS))
         self._probes = probes if fast else []
         self._entries = [self._cache.get(block) for block in self._blocks]
-        missing = [block for block, entry in zip(self._blocks, self._entries, strict=True) if not entry]
-        self.operations = sum(map(self._estimate_operations, missing))
+        self._missing = [block for block, entry in zip(self._blocks, self._entries, strict=True) if not entry]
+        self.operations = sum(map(self._estimate_operations, self._missing))
         self.fast_operations = min(self.operations, sum(map(self._estimate_operations, fast_blocks)))
 
     def run(self, progress: Progress) -> Array:
         """Return the features, (groups, width, steps)."""
-        by_block = []
+        by_block, results = [], wait_in_turn(map(self._start, self._missing), self._pool.runtime.device)
         for count, (block, entry) in enumerate(zip(self._blocks, self._entries, strict=True), 1):
-            by_block.append(entry["words"] if entry else self._encode(block))
+            by_block.append(entry["words"] if entry else next(results))
+            if not entry:
+                self._cache.put(block, words=by_block[-1])
             progress("text", count, len(self._blocks))
         vectors, exact_probes = np.split(np.concatenate(by_block), [len(self._words)])
         if self._probes:
@@ -78,13 +81,8 @@ class TextJob:
         )
         return len({context.start for context in contexts}) * one_pass
 
-    def _encode(self, block: Block) -> Array:
-        """Compute a block's vectors, and cache them."""
-        vectors = self._pool.run(
-            self._backbone, WordEncoder, lambda encoder: to_finite_array(encoder(*block, self._groups))
-        )
-        self._cache.put(block, words=vectors)
-        return vectors
+    def _start(self, block: Block) -> AsyncCopy:
+        return self._pool.start(self._backbone, WordEncoder, lambda encoder: encoder(*block, self._groups))
 
 
 def language_model_need(backbone: Backbone, groups: Groups) -> Need:
@@ -101,7 +99,7 @@ def words_to_steps(words: Sequence[Word], vectors: Array, duration: float) -> Ar
     features = np.zeros((n_steps, *vectors.shape[1:]), np.float32)
     for index, steps in covered:
         features[steps] += vectors[index]
-    return np.ascontiguousarray(features.transpose(1, 2, 0))
+    return torch.from_numpy(features).permute(1, 2, 0).contiguous().numpy()  # NumPy is several times slower
 
 
 def _steps_covered(word: Word) -> Iterator[slice]:

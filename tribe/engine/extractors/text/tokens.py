@@ -20,7 +20,7 @@ class Tokenizer(NamedTuple):
     """Turns texts into token ids, without special tokens."""
 
     encode: Callable[[list[str]], list[list[int]]]
-    token_ends: Callable[[str], list[int]] | None  # where each token of a text ends; None if it cannot tell
+    encode_with_offsets: Callable[[str], Any] | None  # gives `ids` and their `offsets`; None if it cannot
     max_tokens: int
 
     @classmethod
@@ -47,8 +47,8 @@ class Tokenizer(NamedTuple):
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return cls(
-            lambda texts: [each.ids for each in tokenizer.encode_batch(texts, add_special_tokens=False)],
-            lambda text: [end for _, end in tokenizer.encode(text, add_special_tokens=False).offsets],
+            lambda texts: [each.ids for each in tokenizer.encode_batch_fast(texts, add_special_tokens=False)],
+            lambda text: tokenizer.encode(text, add_special_tokens=False),
             min(max_tokens, _NO_LIMIT),
         )
 
@@ -61,9 +61,10 @@ def token_ids(tokenizer: Tokenizer, strings: Iterable[str]) -> dict[str, list[in
     """
     strings, ids = list(dict.fromkeys(strings)), {}
     longest = max(strings, key=len)
-    if tokenizer.token_ends:
-        ids[longest] = whole = tokenizer.encode([longest])[0]
-        tokens_before = {end: count for count, end in enumerate(tokenizer.token_ends(longest), 1)}
+    if tokenizer.encode_with_offsets:
+        encoded = tokenizer.encode_with_offsets(longest)
+        ids[longest] = whole = encoded.ids
+        tokens_before = {end: count for count, (_, end) in enumerate(encoded.offsets, 1)}
         cuts = {
             text: text.rfind(" ", 0, max(0, len(text) - _TAIL))
             for text in strings

@@ -2,8 +2,7 @@
 
 import functools
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import takewhile
 
@@ -16,7 +15,7 @@ from tribe.core.progress import Progress
 from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.estimates import block_operations
 from tribe.engine.extractors.fast import relative_error
-from tribe.engine.extractors.pool import AsyncCopy, BackbonePool, Result, to_finite_array
+from tribe.engine.extractors.pool import AsyncCopy, BackbonePool, wait_in_turn
 from tribe.engine.extractors.preloading import Need
 from tribe.engine.extractors.video import frames, skipping
 from tribe.engine.extractors.video.vjepa import ClipEncoder
@@ -31,7 +30,6 @@ from tribe_weights.config import FEATURE_RATE
 from tribe_weights.recipes import Groups
 
 SAVE_INTERVAL = 20.0  # seconds. A CPU needs hours for a chunk, so unfinished ones are cached too.
-QUEUED_CLIPS = {"cuda": 3}  # the clips that a device is given, besides the one whose result is awaited
 
 
 def estimate_operations(backbone: Backbone, seconds: float) -> float:
@@ -86,9 +84,8 @@ class VideoJob:
     def run(self, progress: Progress) -> Array:
         """Return the features, (groups, width, steps)."""
         last_saved, last_missing = time.monotonic(), dict(self._missing)
-        for count, ((chunk, index), vectors) in enumerate(
-            zip(self._missing, self._encode_clips(), strict=True), 1
-        ):
+        results = wait_in_turn(self._start_clips(), self._pool.runtime.device)
+        for count, ((chunk, index), vectors) in enumerate(zip(self._missing, results, strict=True), 1):
             self._steps[chunk][index] = vectors
             if index == last_missing[chunk] or time.monotonic() - last_saved >= SAVE_INTERVAL:
                 self._write_cache(chunk)
@@ -148,34 +145,16 @@ class VideoJob:
         numbers = np.stack([by_chunk[chunk][index] for chunk, index in self._missing])
         return stack.enter_context(frames.open_clips(media, numbers, self._crop))
 
-    def _encode_clips(self) -> Iterator[Array]:
-        """Yield each clip's vectors. To keep a GPU busy, queue further clips before reading a result."""
-        n_queued = QUEUED_CLIPS.get(self._pool.runtime.device.type, 0)
-        results: dict[bytes, AsyncCopy | Array] = {}  # equal clips are encoded once
-        waiting: deque[frames.HashedPixels] = deque()
-
-        def collect(clip: frames.HashedPixels) -> Array:
-            """Wait for a clip's vectors. If they overflowed, encode it again so that the pool can react."""
-            if isinstance(result := results[clip.digest], AsyncCopy):
-                vectors = result.wait()
-                result = results[clip.digest] = (
-                    self._encode(clip, to_finite_array) if vectors is None else vectors
-                )
-            return result
-
+    def _start_clips(self) -> Iterator[AsyncCopy]:
+        """Start to encode each clip. Equal clips are encoded once."""
+        started: dict[bytes, AsyncCopy] = {}
         for clip in self._clips:
-            if clip.digest not in results:
-                results[clip.digest] = self._encode(clip, AsyncCopy)
-            waiting.append(clip)
-            if len(waiting) > n_queued:
-                yield collect(waiting.popleft())
-        yield from map(collect, waiting)
+            if clip.digest not in started:
+                started[clip.digest] = self._start(torch.from_numpy(clip.pixels))
+            yield started[clip.digest]
 
-    def _encode(self, clip: frames.HashedPixels, receive: Callable[[torch.Tensor], Result]) -> Result:
-        pixels = torch.from_numpy(clip.pixels)
-        return self._pool.run(
-            self._backbone, ClipEncoder, lambda encoder: receive(encoder(pixels, self._groups))
-        )
+    def _start(self, pixels: torch.Tensor) -> AsyncCopy:
+        return self._pool.start(self._backbone, ClipEncoder, lambda encoder: encoder(pixels, self._groups))
 
 
 def _was_misread(stimulus: RawStimulus) -> bool:

@@ -52,6 +52,7 @@ class ClipEncoder:
         if is_fp8 and (width % 16 or int(width * config["mlp_ratio"]) % 16):
             raise TribeError(f"{backbone.name}: fp8 needs widths that are multiples of 16; use fp16")
         self._device, self._dtype = device, TORCH_DTYPES[runtime.precision]
+        self._operand_dtype = fp8_reference.FP8 if is_fp8 else self._dtype
         self._uses_graphs = runtime.backend == "triton" and device.type == "cuda"
         self._graphs: dict[Groups, Graphs] = {}
         self._ops = _choose_ops(runtime.backend, is_fp8)
@@ -100,19 +101,17 @@ class ClipEncoder:
     def _forward(self, clip: Tensor, groups: Groups) -> Tensor:
         ops, eps, means = self._ops, self._config["layer_norm_eps"], {}
         wanted = {state for group in groups for state in group}
-        update = F.linear(self._cut_patches(clip), *self._embed)
-        stream = torch.zeros_like(update, dtype=torch.float32)
+        stream, update = F.linear(self._cut_patches(clip), *self._embed).float(), None
         with sdpa_kernel(self._attention_backends, set_priority=True):
             for state, block in enumerate(self._blocks):
-                x = ops.add_layer_norm(stream, update, *block.norm1, eps)
+                x = ops.add_layer_norm(stream, update, *block.norm1, eps, self._operand_dtype)
                 if state in wanted:
                     means[state] = stream.mean(0)
-                qkv = ops.linear(x, *block.qkv).view(len(x), 3, self._config["num_attention_heads"], -1)
-                update = ops.linear(ops.attend(qkv, self._cos, self._sin), *block.out)
-                x = ops.add_layer_norm(stream, update, *block.norm2, eps)
-                update = ops.linear(ops.linear_gelu(x, *block.up), *block.down)
+                update = ops.self_attention(x, block.qkv, block.out, self._cos, self._sin)
+                update = ops.feed_forward(stream, update, block.norm2, block.up, block.down, eps)
         # Training took the last state after this norm. From version 5.4, transformers gives it before.
-        means[len(self._blocks)] = ops.add_layer_norm(stream, update.float(), *self._last_norm, eps).mean(0)
+        last = ops.add_layer_norm(stream, update, *self._last_norm, eps, torch.float32)
+        means[len(self._blocks)] = last.mean(0)
         return torch.stack([torch.stack([means[state] for state in group]).mean(0) for group in groups])
 
     def _cut_patches(self, clip: Tensor) -> Tensor:
