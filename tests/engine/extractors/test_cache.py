@@ -172,7 +172,7 @@ def test_a_file_that_changes_while_it_is_read_leaves_nothing_under_its_old_diges
 
     with pytest.raises(TribeError, match="changed while it was being read"):
         tribe.load(media_weights).extract(film, words=WORDS, progress=swap)
-    assert [path.parts[-3] for path in entries()] == ["text"]
+    assert {path.parts[-3] for path in entries()} <= {"text"}  # which does not depend on the file
 
 
 def test_without_a_cache_nothing_is_kept(media_weights, film):

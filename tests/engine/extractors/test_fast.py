@@ -84,7 +84,8 @@ def test_a_long_text_takes_one_pass_for_128_words(model, tmp_path, counted):
     (path := tmp_path / "a.tsv").write_text("text\tstart\tduration\n" + rows)
     passes = counted(WordEncoder, "_run_pass")
     fast = model.extract(path, fast=True)
-    assert sum(batch.n_rows for _, batch, *_ in passes) == 3 + 8  # the eight are probes
+    long_passes = [batch for _, batch, _ in passes if len(batch.ids) > 1000]  # a GPU also warms up
+    assert sum(batch.n_rows for batch in long_passes) == 3 + 8  # the eight are probes
 
     encoder, groups = passes[0][0], passes[0][2]
     text, contexts = contexts_of(texts)
