@@ -7,6 +7,9 @@ and a text of 1,060 words. Only the video is timed.
 
 from __future__ import annotations
 
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
 import torch
 
 import tribe
@@ -19,7 +22,16 @@ SECONDS, CARD_BYTES = 180, 8e9
 
 
 def measure(bench: Bench) -> list[Figure]:
-    """Measure time and peak memory."""
+    """Measure in a new process, whose CUDA context holds nothing from the other sections."""
+    _ = bench.text, bench.audio, bench.video, bench.speech  # saved here, without the cap
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info()
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(measure_here, bench, total - free).result()
+
+
+def measure_here(bench: Bench, bytes_of_others: int) -> list[Figure]:
+    """Measure time and peak memory. Other processes hold `bytes_of_others` on the card."""
     speech = read_speech()
     film = write_film(bench.scratch / "talk.mp4", SECONDS, 360, speech)
     models = {"text_model": bench.text, "audio_model": bench.audio, "video_model": bench.video}
@@ -31,7 +43,7 @@ def measure(bench: Bench) -> list[Figure]:
 
     def bytes_outside_allocator() -> int:
         free, total = torch.cuda.mem_get_info()
-        return total - free - torch.cuda.memory_reserved()
+        return total - free - bytes_of_others - torch.cuda.memory_reserved()
 
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()

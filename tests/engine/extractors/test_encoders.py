@@ -214,10 +214,10 @@ def test_other_language_models(tmp_path, kind, sizes):
 
 def test_a_thousand_words_take_one_pass(small_backbones, monkeypatch):
     passes, run = [], Llama.run
-    monkeypatch.setattr(Llama, "run", lambda *args, **kwargs: passes.append(kwargs) or run(*args, **kwargs))
+    monkeypatch.setattr(Llama, "run", lambda *args: passes.append(args) or run(*args))
     encoded(WordEncoder, "text", small_backbones.text, "fp32", *contexts_of(stand_ins.prose(1025)), ((2,),))
     assert len(passes) == 1
-    assert "attention_mask" in passes[0]  # so some contexts were branches
+    assert len(passes[0][-1].mask)  # so some contexts were branches
 
 
 @pytest.mark.gpu

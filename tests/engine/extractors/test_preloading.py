@@ -67,10 +67,16 @@ def test_preloading_changes_no_bit_and_leaves_no_thread(media_weights, film, roo
     assert len(warm_ups) == 1
 
 
-def test_only_the_backbones_that_fit_are_preloaded(media_weights, small_backbones, film, room, loads):
-    room(4e9 + 2 * (small_backbones.video / "model.safetensors").stat().st_size + 1)
+@pytest.mark.parametrize(("extra", "in_background"), [(1, True), (-1, False)])
+def test_backbones_are_preloaded_only_if_all_fit(
+    media_weights, small_backbones, film, room, loads, extra, in_background
+):
+    sizes = {
+        role: (folder / "model.safetensors").stat().st_size for role, folder in vars(small_backbones).items()
+    }
+    room(4e9 + sizes["video"] + sizes["audio"] + 2 * sizes["text"] + extra)  # the last is stored in 16 bits
     predict(media_weights, film, precision="fp32")
-    assert loads == [(ClipEncoder, True), (WordEncoder, False), (SoundEncoder, False)]
+    assert loads == [(kind, in_background) for kind in ENCODERS]
 
 
 def test_a_backbone_whose_results_are_cached_is_not_loaded(media_weights, film, loads):
@@ -136,5 +142,5 @@ def test_ctrl_c_stops_a_load_that_would_never_end(media_weights, film, monkeypat
 @pytest.mark.parametrize("shape", [(3,), (300, 301), (4099, 4101)])
 def test_an_upload_copies_every_value(shape, dtype):
     values = torch.randn(shape).to(dtype)
-    for layout in (values, values.t()):
-        assert torch.equal(upload(layout, torch.device("cuda")).cpu(), layout)
+    for parts in ([values], [values.t()], [values, values[:2]]):
+        assert torch.equal(upload(parts, torch.device("cuda"), torch.half).cpu(), torch.cat(parts).half())

@@ -87,7 +87,7 @@ class BackbonePool:
 
     @contextmanager
     def preloading(self, needs: Sequence[Need], meanwhile: Callable[[], object]) -> Iterator[None]:
-        """Load these backbones in the background, as far as they fit. No thread outlasts the context."""
+        """Load these backbones in the background, if they fit. No thread outlasts the context."""
         missing = [need for need in needs if need.backbone not in {*self._loaded, *self._overflowed}]
         # This setting is the whole process's, so it must hold for as long as the other threads run.
         with sdpa_kernel(ATTENTION_WITHOUT_CUDNN):

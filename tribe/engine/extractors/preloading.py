@@ -31,24 +31,21 @@ class Need(NamedTuple):
 
 
 class Preloader:
-    """The loads for one stimulus. A backbone that may not fit the GPU is left for its stage to load."""
+    """The loads for one stimulus. Unless all its backbones fit the GPU together, each stage loads its own."""
 
     def __init__(self, needs: Sequence[Need], runtime: Runtime, meanwhile: Callable[[], object]) -> None:
-        """`meanwhile` is other preparation on the device. It runs if there is memory to spare for it."""
+        """`meanwhile` is other preparation on the device. It starts once the first backbone has been read."""
         self._runtime, self._readers, self._others = runtime, Background(1), Background(len(needs) + 2)
         self._encoders: dict[Backbone, Future[Any]] = {}
-        spare = spare_bytes(runtime.device) - _WORKING_BYTES if needs else -1
-        first_read: Future[Any] | None = None
-        for need in needs:
-            if (spare := spare - _most_bytes(need.backbone, runtime)) < 0:
-                return
-            read = self._readers.start(partial(self._read, need))
+        if not needs or _WORKING_BYTES + sum(
+            _bytes_of(need.backbone, runtime) for need in needs
+        ) > spare_bytes(runtime.device):
+            return
+        reads = [self._readers.start(partial(self._read, need)) for need in needs]
+        for need, read in zip(needs, reads, strict=True):
             self._encoders[need.backbone] = self._others.start(partial(self._warm_up, need, read))
-            if not first_read:
-                first_read = read
-                self._others.start(partial(self._prepare, partial(_load_cublas, runtime)))
-        if first_read:
-            self._others.start(partial(self._prepare, meanwhile, first_read))
+        self._others.start(partial(self._prepare, partial(_load_cublas, runtime)))
+        self._others.start(partial(self._prepare, meanwhile, reads[0]))
 
     def take(self, backbone: Backbone) -> Any:
         """Wait for a backbone's encoder and hand it over. Return None if it is not being loaded here."""
@@ -98,11 +95,11 @@ def _load_cublas(runtime: Runtime) -> None:
     torch.nn.functional.linear(x, x, x[0])
 
 
-def _most_bytes(backbone: Backbone, runtime: Runtime) -> int:
-    """Return the most memory that a backbone can take. Its files have at least 16 bits for each weight."""
-    return sum(path.stat().st_size for path in backbone.weights_files) * (
-        2 if runtime.precision == "fp32" else 1
-    )
+def _bytes_of(backbone: Backbone, runtime: Runtime) -> float:
+    """Estimate a backbone's memory on the device, from the size of its files and the type that they store."""
+    is_fp32 = "float32" in (backbone.config.get("dtype"), backbone.config.get("torch_dtype"))
+    n_weights = sum(path.stat().st_size for path in backbone.weights_files) / (4 if is_fp32 else 2)
+    return n_weights * TORCH_DTYPES[runtime.precision].itemsize
 
 
 @contextmanager

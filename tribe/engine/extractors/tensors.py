@@ -31,12 +31,6 @@ class Linear(NamedTuple):
     def __call__(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
-    @classmethod
-    def joined(cls, *layers: "Linear") -> "Linear":
-        """Return one layer that gives the outputs of these layers side by side."""
-        biases = [layer.bias for layer in layers if layer.bias is not None]
-        return cls(torch.cat([layer.weight for layer in layers]), torch.cat(biases) if biases else None)
-
 
 class LayerNorm(NamedTuple):
     """A layer norm, whose parameters stay in fp32."""
@@ -80,7 +74,7 @@ class StoredTensors:
 
     def on_device(self, name: str, *shape: int | None, dtype: torch.dtype | None = None) -> Tensor:
         """Return a tensor on the device. By default it gets the runtime's precision."""
-        return upload(self.stored(name, *shape), self._device).to(dtype or self._dtype)
+        return upload([self.stored(name, *shape)], self._device, dtype or self._dtype)
 
     def read_blocks(self, read: Callable[[int], Block], count: int) -> list[Block]:
         """Return `read(index)` for each of a model's blocks. Several threads read them for a GPU."""
@@ -101,6 +95,15 @@ class StoredTensors:
     ) -> Linear:
         bias = self.on_device(f"{name}.bias", n_out, dtype=dtype) if has_bias else None
         return Linear(self.on_device(f"{name}.weight", n_out, n_in, dtype=dtype), bias)
+
+    def joined_linear(self, sizes: dict[str, int], n_in: int, *, has_bias: bool) -> Linear:
+        """Return one layer whose output is that of several side by side. `sizes` gives each name a width."""
+
+        def joined(kind: str, *shape: int) -> Tensor:
+            parts = [self.stored(f"{name}.{kind}", n_out, *shape) for name, n_out in sizes.items()]
+            return upload(parts, self._device, self._dtype)
+
+        return Linear(joined("weight", n_in), joined("bias") if has_bias else None)
 
     def layer_norm(self, name: str, width: int, eps: float) -> LayerNorm:
         weight, bias = (

@@ -1,28 +1,39 @@
 """Copy weights from their mapped files to a GPU, several times faster than `Tensor.to` does."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from tribe.core.background import stop_if_cancelled
 
-_PIECE_BYTES = 2**24
+_PIECE_BYTES, _SMALL_BYTES = 2**24, 2**16
 
 
-def upload(values: Tensor, device: torch.device) -> Tensor:
-    """Return a CPU tensor's copy on a device. Threads that call this at once do not slow one another.
+def upload(parts: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Return CPU tensors joined along their first axis, on a device and in this dtype.
 
     CUDA copies ordinary memory on one thread for the whole process. So each piece first goes into pinned
-    memory, which the GPU reads by itself. PyTorch reuses that memory from call to call.
+    memory, which the GPU reads by itself, and threads that call this at once do not slow one another. Going
+    piece by piece also needs hardly more of the GPU's memory than the result does.
     """
     stop_if_cancelled()
-    if device.type != "cuda" or values.nbytes < 2**16:
-        return values.to(device)
-    stored = values.detach().contiguous().view(-1).view(torch.uint8).numpy()
-    copy = torch.empty(len(stored), dtype=torch.uint8, device=device)
-    pinned = torch.empty(_PIECE_BYTES, dtype=torch.uint8, pin_memory=True)
-    for start in range(0, len(stored), _PIECE_BYTES):
-        piece = stored[start : start + _PIECE_BYTES]
-        np.copyto(pinned.numpy()[: len(piece)], piece)
-        copy[start : start + len(piece)].copy_(pinned[: len(piece)])
-    return copy.view(values.dtype).view(values.shape)
+    if device.type != "cuda" or sum(part.nbytes for part in parts) < _SMALL_BYTES:
+        moved = [part.to(device).to(dtype) for part in parts]
+        return torch.cat(moved) if len(moved) > 1 else moved[0]
+    result = torch.empty(sum(map(len, parts)), *parts[0].shape[1:], dtype=dtype, device=device)
+    pinned = torch.empty(
+        _PIECE_BYTES, dtype=torch.uint8, pin_memory=True
+    )  # PyTorch keeps it for the next call
+    for part, target in zip(parts, result.split(list(map(len, parts))), strict=True):
+        size = _PIECE_BYTES // part.element_size()
+        for piece, place in zip(
+            part.detach().flatten().split(size), target.view(-1).split(size), strict=True
+        ):
+            staged = pinned[: piece.nbytes]
+            np.copyto(
+                staged.numpy(), piece.contiguous().view(torch.uint8).numpy()
+            )  # torch would use all cores
+            place.copy_(staged.to(device).view(part.dtype))
+    return result

@@ -94,7 +94,8 @@ class Runner:
             if share.min() == 1:  # no other window overlaps it
                 torch.from_numpy(target).copy_(window[: len(target)])
             else:
-                target += share[: len(target), None] * window[: len(target)].float().cpu().numpy()
+                weighted = window.float().cpu() * torch.from_numpy(share)[:, None]  # on several cores
+                torch.from_numpy(target).add_(weighted[: len(target)])
         return [bool(flags[: len(target)].all()) for (target, _), flags in zip(targets, finite, strict=True)]
 
     def _halve_batch(self, failed_size: int) -> None:

@@ -61,15 +61,13 @@ def _weighted_sums(
     BLOCK_N: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Return each query's weighted sum of the values, and the sum of its weights."""
-    height: tl.constexpr = queries.shape[0]
-    # Summed into 8 columns, the weights stay with the threads that hold them until the loop has ended.
-    mixed, totals = tl.zeros(queries.shape, tl.float32), tl.zeros((height, 8), tl.float32)
+    mixed, total = tl.zeros(queries.shape, tl.float32), tl.zeros((queries.shape[0],), tl.float32)
     for first in range(0, ROWS, BLOCK_N):
         scores = _scores(queries, k, first, column, scale, k_scales)
         weights = tl.exp2(scores if reference is None else scores - reference[:, None])
-        totals += tl.sum(weights.reshape(height, BLOCK_N // 8, 8), 1)
+        total += tl.sum(weights, 1)
         mixed = accumulate(weights.to(v.dtype), v.load([first, column]), mixed)
-    return mixed, tl.sum(totals, 1)
+    return mixed, total
 
 
 @triton.jit

@@ -6,6 +6,7 @@ pass as a branch. The remaining contexts run in ordinary batches.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from tribe.engine.extractors.pool import copy_to_device
 from tribe.engine.extractors.text.contexts import Context
 from tribe.engine.extractors.text.llama import Llama, is_plain_llama
 from tribe.engine.extractors.text.other_models import TransformersModel
+from tribe.engine.extractors.text.passes import Branches
 from tribe.engine.extractors.text.tokens import Tokenizer, token_ids
 from tribe.engine.runtime import TORCH_DTYPES, Runtime
 from tribe_weights.backbones import Backbone
@@ -135,30 +137,25 @@ class WordEncoder:
                     total.add_(values, alpha=1 / len(group))
 
         ids = torch.from_numpy(np.array(batch.ids)).view(batch.n_rows, -1)
-        self._model.run(ids, indices.flatten(), add, **self._branch_inputs(batch))
+        receivers = {state: partial(add, state) for group in groups for state in group}
+        self._model.run(ids, indices.flatten(), receivers, self._describe_branches(batch))
         is_token = (indices >= 0)[..., None]
         return (
             torch.where(is_token, sums.unflatten(1, indices.shape), 0).sum(2) / is_token.sum(1)
         ).transpose(0, 1)
 
-    def _branch_inputs(self, batch: _Pass) -> dict[str, Tensor]:
+    def _describe_branches(self, batch: _Pass) -> Branches | None:
         """Return the mask and positions that let each branch see only its part of the trunk, and itself."""
         if not batch.branches:
-            return {}
+            return None
         size, device = len(batch.ids), self._runtime.device
         hidden = np.zeros((2, size), np.int64)  # the range of earlier tokens that each token must not see
-        first = size - sum(length for _, length in batch.branches)
+        first = trunk = size - sum(length for _, length in batch.branches)
         for shared, length in batch.branches:
             hidden[:, first : first + length] = [[shared], [first]]
             first += length
         start, end = copy_to_device(torch.from_numpy(hidden), device)[..., None]
         tokens = torch.arange(size, device=device)
-        masked = (tokens > tokens[:, None]) | ((start <= tokens) & (tokens < end))
-        # SDPA would copy a mask whose rows are not aligned to 16 elements.
-        mask = torch.zeros(
-            size, size + -size % 16, dtype=TORCH_DTYPES[self._runtime.precision], device=device
-        )
-        return {
-            "attention_mask": mask[:, :size].masked_fill_(masked, -torch.inf)[None, None],
-            "position_ids": tokens[None] - (end - start).T,
-        }
+        masked = (tokens > tokens[trunk:, None]) | ((start[trunk:] <= tokens) & (tokens < end[trunk:]))
+        mask = torch.zeros_like(masked, dtype=TORCH_DTYPES[self._runtime.precision])
+        return Branches(mask.masked_fill(masked, -torch.inf), tokens - (end - start).flatten())

@@ -5,7 +5,7 @@ products.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from tribe.engine.extractors.pool import copy_to_device
 from tribe.engine.extractors.tensors import Linear, StoredTensors, read_settings
+from tribe.engine.extractors.text.passes import Branches, Receivers
 from tribe.engine.runtime import OLDEST_ARCHITECTURE, TORCH_DTYPES, Runtime
 from tribe_kernels.fused.language import reference
 from tribe_kernels.fused.language.protocol import LanguageOps
@@ -73,21 +74,21 @@ class Llama:
             return tensors.on_device(f"{name}.weight", width, dtype=torch.float32)
 
         def read_block(index: int) -> _Block:
-            def linear(part: str, n_out: int, n_in: int) -> Linear:
-                has_bias = config["mlp_bias" if part.startswith("mlp") else "attention_bias"]
-                return tensors.linear(f"layers.{index}.{part}_proj", n_out, n_in, has_bias=has_bias)
-
-            qkv = (
-                linear(f"self_attn.{part}", count * self._head_dim, width)
+            name, attention_bias, mlp_bias = f"layers.{index}", config["attention_bias"], config["mlp_bias"]
+            qkv = {
+                f"{name}.self_attn.{part}_proj": count * self._head_dim
                 for part, count in zip("qkv", self._head_counts, strict=True)
-            )
+            }
+            gate_and_up = {f"{name}.mlp.{part}_proj": inner for part in ("gate", "up")}
             return _Block(
-                gain(f"layers.{index}.input_layernorm"),
-                Linear.joined(*qkv),
-                linear("self_attn.o", width, n_heads * self._head_dim),
-                gain(f"layers.{index}.post_attention_layernorm"),
-                Linear.joined(linear("mlp.gate", inner, width), linear("mlp.up", inner, width)),
-                linear("mlp.down", width, inner),
+                gain(f"{name}.input_layernorm"),
+                tensors.joined_linear(qkv, width, has_bias=attention_bias),
+                tensors.linear(
+                    f"{name}.self_attn.o_proj", width, n_heads * self._head_dim, has_bias=attention_bias
+                ),
+                gain(f"{name}.post_attention_layernorm"),
+                tensors.joined_linear(gate_and_up, width, has_bias=mlp_bias),
+                tensors.linear(f"{name}.mlp.down_proj", width, inner, has_bias=mlp_bias),
             )
 
         self._embeddings = tensors.stored("embed_tokens.weight", None, width)
@@ -95,53 +96,63 @@ class Llama:
         self._last_gain = gain("norm")
         self._frequencies = _rotary_frequencies(config, self._head_dim).to(runtime.device)
 
-    def run(
-        self,
-        ids: Tensor,
-        wanted: Tensor,
-        receive: Callable[[int, Tensor], None],
-        attention_mask: Tensor | None = None,
-        position_ids: Tensor | None = None,
-    ) -> None:
-        """Run on `ids`, (batch, tokens), and call `receive` with the index and the values of each state.
+    def run(self, ids: Tensor, wanted: Tensor, receivers: Receivers, branches: Branches | None) -> None:
+        """Run on `ids`, (batch, tokens), and give each state that has a receiver to it.
 
-        The states are the input of each block, and then the normalised output. `receive` gets only the tokens
-        that `wanted` lists, by their indices in the flattened batch.
+        The states are the input of each block, and then the normalised output. A receiver gets only the
+        tokens that `wanted` lists, by their indices in the flattened batch.
         """
         ops, device, eps = self._ops, self._runtime.device, self._eps
         distinct, places = ids.flatten().unique(return_inverse=True)  # far fewer embeddings to copy
         embedded = copy_to_device(F.embedding(distinct, self._embeddings), device)
         stream = embedded[copy_to_device(places, device)].float()
         update = torch.zeros_like(stream, dtype=TORCH_DTYPES[self._runtime.precision])
-        positions = torch.arange(ids.shape[1], device=device) if position_ids is None else position_ids[0]
+        positions = branches.positions if branches else torch.arange(ids.shape[1], device=device)
         angles = positions[:, None] * self._frequencies
         cos, sin = angles.cos(), angles.sin()
+        mask = branches.mask.repeat(self._head_counts[0] // self._head_counts[1], 1) if branches else None
         for state, block in enumerate(self._blocks):
             x = ops.add_rms_norm(stream, update, block.attention_gain, eps)
-            receive(state, stream[wanted])
+            if state in receivers:
+                receivers[state](stream[wanted])
             heads = block.qkv(x).view(*ids.shape, -1, self._head_dim)
             ops.rotate(heads[:, :, : sum(self._head_counts[:2])], cos, sin)
-            mixed = self._attend(heads, attention_mask)
+            mixed = self._attend(heads, mask)
             if block is self._blocks[-1]:  # no later block reads the other tokens
                 stream, mixed = stream[wanted], mixed[wanted]
             x = ops.add_rms_norm(stream, block.out(mixed), block.mlp_gain, eps)
             update = block.down(ops.swiglu(block.gate_and_up(x)))
-        receive(len(self._blocks), F.rms_norm(stream + update, stream.shape[1:], self._last_gain, eps))
+        if receive := receivers.get(len(self._blocks)):
+            receive(F.rms_norm(stream + update, stream.shape[1:], self._last_gain, eps))
 
     def _attend(self, heads: Tensor, mask: Tensor | None) -> Tensor:
         """Return (batch x tokens, channels), given the queries, keys and values as (batch, tokens, heads, D).
 
-        Several query heads share each key head, which is never copied.
+        Several query heads share each key head, which is never copied. `mask` is that of the branches'
+        tokens, repeated for each of those query heads.
         """
         q, k, v = heads.transpose(1, 2).split(self._head_counts, dim=1)
-        attend = partial(F.scaled_dot_product_attention, attn_mask=mask, is_causal=mask is None)
-        if not heads.is_cuda or (self._has_flash_attention and mask is None):
-            return attend(q, k, v, enable_gqa=True).transpose(1, 2).reshape(-1, q.shape[1] * self._head_dim)
-        # Only flash attention knows shared heads. For the other kernel, each key head is a batch of its own.
+        if mask is None:
+            return self._attend_causally(q, k, v).transpose(1, 2).flatten(2).flatten(0, 1)
+        trunk = q.shape[2] - len(mask) * k.shape[1] // q.shape[1]
+        # A mask makes attention several times slower, so the trunk's tokens do without.
+        of_trunk = self._attend_causally(*(x[:, :, :trunk] for x in (q, k, v)))
+        queries = q[:, :, trunk:]
+        of_branches = F.scaled_dot_product_attention(
+            queries.reshape(1, k.shape[1], len(mask), -1), k, v, mask
+        )
+        return torch.cat(
+            [x[0].transpose(0, 1) for x in (of_trunk, of_branches.reshape(queries.shape))]
+        ).flatten(1)
+
+    def _attend_causally(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        attend = partial(F.scaled_dot_product_attention, is_causal=True)
+        if self._has_flash_attention or not q.is_cuda:
+            return attend(q, k, v, enable_gqa=True)
+        # A GPU's other kernel knows no shared heads. So each key head goes in as a batch entry of its own.
         groups = q.unflatten(1, (k.shape[1], -1))
         k, v = (shared[:, :, None].expand_as(groups) for shared in (k, v))
-        mixed = torch.stack([attend(*sequence) for sequence in zip(groups, k, v, strict=True)])
-        return mixed.permute(0, 3, 1, 2, 4).reshape(-1, q.shape[1] * self._head_dim)
+        return torch.stack([attend(*sequence) for sequence in zip(groups, k, v, strict=True)]).flatten(1, 2)
 
 
 def _rope_settings(config: Mapping[str, Any]) -> dict[str, Any]:
