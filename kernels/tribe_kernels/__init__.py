@@ -4,7 +4,11 @@ Each op also has a plain PyTorch reference, which runs wherever the kernels cann
 on torch and Triton, and imports Triton when an op is first called on an NVIDIA GPU.
 """
 
-from tribe_kernels.modules import GroupedLinear, MoE, RhoRouter, RotaryEmbedding, ScaleNorm, SelfAttention
+from tribe_kernels.modules.attention import SelfAttention
+from tribe_kernels.modules.moe import GroupedLinear, MoE
+from tribe_kernels.modules.norm import ScaleNorm
+from tribe_kernels.modules.rho import RhoRouter
+from tribe_kernels.modules.rope import RotaryEmbedding
 from tribe_kernels.ops.attention.op import attention
 from tribe_kernels.ops.moe.dispatch.op import DispatchPlan, combine, dispatch
 from tribe_kernels.ops.moe.grouped.op import grouped_matmul, grouped_matmul_weight_grad

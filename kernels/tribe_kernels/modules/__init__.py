@@ -1,0 +1,1 @@
+"""These `nn.Module` classes hold the parameters and settings of the ops."""

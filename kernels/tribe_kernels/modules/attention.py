@@ -1,0 +1,92 @@
+"""The self-attention layer."""
+
+import torch
+from torch import Tensor, nn
+
+from tribe_kernels._common.arguments import (
+    check_counts,
+    check_floats,
+    check_shape,
+)
+from tribe_kernels.modules.arguments import Device
+from tribe_kernels.modules.rope import RotaryEmbedding
+from tribe_kernels.ops.attention.op import MAX_HEAD_DIM, attention
+from tribe_kernels.ops.rope.op import rope
+
+
+class SelfAttention(nn.Module):
+    """A multi-head self-attention layer: `attention` between two linear projections without bias.
+
+    Parameters
+    ----------
+    dim : int
+        The number of input and output channels.
+    n_heads : int
+        The number of heads. It must divide `dim`, into heads of at most 256 channels.
+    causal : bool
+        If True, each position attends only to itself and to earlier positions.
+    rotary : RotaryEmbedding or None
+        A position embedding to apply to the queries and keys.
+    device : torch.device, str or None
+        The device on which to create the parameters.
+    dtype : torch.dtype or None
+        The dtype of the parameters.
+
+    Examples
+    --------
+    >>> import torch, tribe_kernels as tk
+    >>> layer = tk.SelfAttention(64, n_heads=2, rotary=tk.RotaryEmbedding(16))
+    >>> layer(torch.randn(3, 10, 64)).shape
+    torch.Size([3, 10, 64])
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        n_heads: int,
+        *,
+        causal: bool = False,
+        rotary: RotaryEmbedding | None = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        check_counts(dim=dim, n_heads=n_heads)
+        if dim % n_heads or dim // n_heads > MAX_HEAD_DIM:
+            raise ValueError(
+                f"dim must split into n_heads equal heads of at most {MAX_HEAD_DIM}, got {dim} and {n_heads}"
+            )
+        if not isinstance(rotary, RotaryEmbedding | None):
+            raise TypeError(f"rotary must be a RotaryEmbedding or None, got {type(rotary).__name__}")
+        if rotary is not None and rotary.rotary_dim > dim // n_heads:
+            raise ValueError(
+                f"rotary_dim must be at most the head width, {dim // n_heads}, got {rotary.rotary_dim}"
+            )
+        self.n_heads, self.causal, self.rotary = n_heads, causal, rotary
+        self.qkv = nn.Linear(dim, 3 * dim, bias=False, device=device, dtype=dtype)
+        self.output = nn.Linear(dim, dim, bias=False, device=device, dtype=dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Apply attention within each sequence.
+
+        Parameters
+        ----------
+        x : Tensor
+            The sequences, `[B, N, dim]`.
+
+        Returns
+        -------
+        Tensor
+            The result, `[B, N, dim]`.
+        """
+        check_floats(x=x)
+        check_shape("x", x, "batch", "positions", self.qkv.in_features)
+        q, k, v = (part.transpose(1, 2) for part in self.qkv(x).unflatten(2, (3, self.n_heads, -1)).unbind(2))
+        if self.rotary is not None:
+            cos, sin = self.rotary.tables(q)
+            q, k = rope(q, cos, sin), rope(k, cos, sin)
+        out: Tensor = self.output(attention(q, k, v, causal=self.causal).transpose(1, 2).flatten(2))
+        return out
+
+    def extra_repr(self) -> str:
+        return f"n_heads={self.n_heads}, causal={self.causal}"
