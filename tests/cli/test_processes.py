@@ -115,3 +115,16 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     result = python(code, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert (result.returncode, result.stdout.strip()) == (0, str(tmp_path / "site/tribe/cli/__init__.py"))
     assert nibabel.load("b.nii.gz").shape == (91, 109, 91, 3)
+
+
+def test_garbage_is_collected_as_usual_after_start_up():
+    script = """
+import gc, threading, tribe.cli
+def main():
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join()
+    return gc.get_threshold() != usual
+usual, tribe.cli.main, tribe.cli._START_UP_SECONDS = gc.get_threshold(), main, 0
+raise SystemExit(tribe.cli.run_program())
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -1,7 +1,10 @@
 """The `tribe` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import gc
+import threading
 from collections.abc import Sequence
+
+_START_UP_SECONDS = 10.0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,12 +23,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run_program() -> int:
-    """Run `main` as a whole process, which can spare most of a second of garbage collection.
+    """Run `main` as a whole process, with less garbage collection at its start and end.
 
     Importing torch makes a million objects that live until the end. By default, Python searches them for
-    cycles again and again while they are made, and once more as it exits.
+    cycles again and again while they are made, and once more as it exits. That takes most of a second.
+    The default returns after start-up, because each decoded file leaves cycles that hold FFmpeg's threads.
     """
+    restore_default = threading.Timer(_START_UP_SECONDS, gc.set_threshold, gc.get_threshold())
+    restore_default.daemon = True
     gc.set_threshold(100_000)
+    restore_default.start()
     status = main()
     gc.freeze()
     return status

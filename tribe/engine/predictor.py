@@ -225,7 +225,7 @@ class Predictor:
         return self._runners[precision]
 
     def _prepare_network(self, duration: float, options: PredictOptions) -> None:
-        """Do in advance what would delay the first prediction. The thread that extracts holds the lock."""
+        """Do in advance what would delay the first prediction. `extract` holds the lock while this runs."""
         n_windows = len(window_starts(duration, self.config, options.tiling))
         self._runner(self.runtime.precision).warm_up(n_windows, self.subject_index(options.subject))
         _ = self.provenance  # which hashes the weights

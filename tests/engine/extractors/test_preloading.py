@@ -2,17 +2,20 @@
 
 import shutil
 import threading
+import weakref
 
 import numpy as np
 import pytest
 import torch
 
+import stand_ins
 import tribe
 from synthetic_media import write_film
-from tribe import TribeError
+from tribe import TribeError, TribeWarning
 from tribe.core.background import stop_if_cancelled
-from tribe.engine.extractors import extractor, preloading
+from tribe.engine.extractors import extractor, pool, preloading
 from tribe.engine.extractors.audio.conformer import SoundEncoder
+from tribe.engine.extractors.speech.job import SpeechJob
 from tribe.engine.extractors.text.encoder import WordEncoder
 from tribe.engine.extractors.upload import upload
 from tribe.engine.extractors.video.vjepa import ClipEncoder
@@ -84,6 +87,50 @@ def test_a_backbone_whose_results_are_cached_is_not_loaded(media_weights, film, 
     loads.clear()
     tribe.load(media_weights).extract(film, words=WORDS)
     assert loads == [(WordEncoder, True)]
+
+
+@pytest.mark.downloads
+def test_no_backbone_is_loaded_when_the_recognised_words_are_cached_too(
+    media_weights, film, loads, monkeypatch
+):
+    monkeypatch.setattr(SpeechJob, "_recognise", lambda *_: {"language": "en", "words": WORDS, "lost": []})
+    first = tribe.load(media_weights, speech_model="openai/whisper-tiny").extract(film)
+    loads.clear()
+    assert tribe.load(media_weights, speech_model="openai/whisper-tiny").extract(film).words == first.words
+    assert loads == []
+
+
+def test_nothing_runs_in_the_background_while_transformers_builds_a_model(
+    media_weights, film, loads, tmp_path, counted
+):
+    sizes = {"n_embd": 32, "n_layer": 2, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0, "vocab_size": 400}
+    warm_ups = counted(Runner, "warm_up")
+    predict(media_weights, film, text_model=stand_ins.save_text_model(tmp_path / "gpt2", sizes, "gpt2"))
+    assert loads == [(kind, False) for kind in ENCODERS]
+    assert not warm_ups
+
+
+def test_a_preloaded_encoder_that_overflows_is_let_go_before_memory_is_released(
+    media_weights, film, monkeypatch
+):
+    overflowed, still_held, encode = [], [], ClipEncoder.__call__
+
+    def take_when_threads_have_ended(preloader, backbone, take=preloading.Preloader.take):
+        preloader.finish()
+        return take(preloader, backbone)
+
+    def overflow_once(encoder, *arguments):
+        if not overflowed:
+            overflowed.append(weakref.ref(encoder))
+            raise pool.NotFiniteError
+        return encode(encoder, *arguments)
+
+    monkeypatch.setattr(ClipEncoder, "__call__", overflow_once)
+    monkeypatch.setattr(pool, "release_memory", lambda device: still_held.append(overflowed[0]()))
+    monkeypatch.setattr(preloading.Preloader, "take", take_when_threads_have_ended)
+    with pytest.warns(TribeWarning, match="overflowed"):
+        tribe.load(media_weights, cache=False, precision="bf16").extract(film, modalities="video")
+    assert still_held == [None]
 
 
 def test_a_failed_load_stops_the_video_with_the_usual_message(

@@ -6,13 +6,13 @@ job's `operations` estimates the work that the cache does not cover, and its `ru
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from tribe.core.errors import TribeError, warn, weights_errors
 from tribe.core.features import Features
 from tribe.core.options import ExtractOptions
 from tribe.core.progress import Progress
-from tribe.core.words import Word
 from tribe.engine.extractors.audio import job as audio
 from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.catalogue import Catalogue
@@ -85,15 +85,13 @@ class Extractor:
     ) -> Features:
         modalities, runtime = self._usable_modalities(stimulus), self._pool.runtime
         self.catalogue.check(modalities, stimulus.needs_recognition)
-        words, words_from, language = stimulus.words, stimulus.words_from, stimulus.language
-        source, order = stimulus.source, STAGE_ORDERS.get(runtime.device.type, MODALITIES)
+        speech, order = None, STAGE_ORDERS.get(runtime.device.type, MODALITIES)
         with weights_errors():
-            jobs = {
-                name: self._make_job(name, stimulus, words, options) for name in order if name in modalities
-            }
-            speech = None
-            if "text" in jobs and words is None:
+            if "text" in modalities and stimulus.words is None:
                 speech = SpeechJob(stimulus, self.catalogue.find("speech"), self._pool, self._cache)
+            if speech and not speech.operations:  # cached words show whether the language model is needed
+                stimulus, speech = self._with_recognised_words(stimulus, speech, progress), None
+            jobs = {name: self._make_job(name, stimulus, options) for name in order if name in modalities}
             self._announce([*jobs.values(), speech], stimulus)
             needs = self._needs(speech, jobs)
             self.catalogue.download(needs)
@@ -110,20 +108,15 @@ class Extractor:
 
         if speech:
             progress("speech", 0, 0)
-            words, language = speech.run(report)
-            words_from = str(self.catalogue.find("speech"))
-            if choice := choose_transcript(stimulus.candidates, words, stimulus.duration):
-                source, words, words_from = choice.source, choice.words, choice.words_from
-                language = language if choice.matches_speech else stimulus.language
-            else:
-                speech.warn_about_lost_speech()
+            stimulus = self._with_recognised_words(stimulus, speech, report)
             with weights_errors():
-                jobs["text"] = self._make_job("text", stimulus, words, options)
+                jobs["text"] = self._make_job("text", stimulus, options)
             self._announce([jobs["text"]], stimulus)
         if "text" in jobs:
-            _check_words(stimulus, words, language, is_only_modality=len(jobs) == 1)
+            _check_words(stimulus, is_only_modality=len(jobs) == 1)
 
-        arrays, extractors = {}, {"words": words_from} if words and words_from else {}
+        arrays = {}
+        extractors = {"words": stimulus.words_from} if stimulus.words and stimulus.words_from else {}
         jobs = {name: job for name, job in jobs.items() if job}
         for name, job in jobs.items():
             progress(name, 0, 0)
@@ -133,9 +126,9 @@ class Extractor:
         return Features(
             **arrays,
             duration=stimulus.duration,
-            words=words if "text" in arrays else None,
+            words=stimulus.words if "text" in arrays else None,
             extractors=extractors,
-            source=source,
+            source=stimulus.source,
             recipes={
                 name: self.catalogue.recipes[name].describe(self.catalogue.find(name).depth)
                 for name in arrays
@@ -162,12 +155,28 @@ class Extractor:
             warn(f"{stimulus.path}: these weights were trained without {unused}, so it is not used")
         return usable
 
-    def _make_job(
-        self, modality: str, stimulus: RawStimulus, words: tuple[Word, ...] | None, options: ExtractOptions
-    ) -> Any:
+    def _with_recognised_words(
+        self, stimulus: RawStimulus, speech: SpeechJob, progress: Progress
+    ) -> RawStimulus:
+        """Return the stimulus with its words, which are Whisper's unless one of its transcripts is chosen."""
+        words, language = speech.run(progress)
+        if choice := choose_transcript(stimulus.candidates, words, stimulus.duration):
+            return replace(
+                stimulus,
+                source=choice.source,
+                words=choice.words,
+                words_from=choice.words_from,
+                language=language if choice.matches_speech else stimulus.language,
+            )
+        speech.warn_about_lost_speech()
+        words_from = str(self.catalogue.find("speech"))
+        return replace(stimulus, words=words, words_from=words_from, language=language)
+
+    def _make_job(self, modality: str, stimulus: RawStimulus, options: ExtractOptions) -> Any:
         """Return the job for one modality, or None for text without any words."""
         shared = self.catalogue.find(modality), self.catalogue.groups(modality), self._pool, self._cache
         if modality == "text":
+            words = stimulus.words
             return TextJob(words, stimulus.duration, options.fast, *shared) if words else None
         return (
             audio.AudioJob(stimulus, *shared)
@@ -176,8 +185,8 @@ class Extractor:
         )
 
     def _needs(self, speech: SpeechJob | None, jobs: dict[str, Any]) -> dict[str, Need]:
-        """Return by role the backbones that must run because the cache lacks their results, in that order."""
-        needs = {"speech": speech.need} if speech and speech.operations else {}
+        """Return the backbones whose results the cache lacks, by role and in the order in which they run."""
+        needs = {"speech": speech.need} if speech else {}
         for name, job in jobs.items():
             if job and job.operations:
                 needs[name] = job.need
@@ -196,10 +205,9 @@ class Extractor:
         self._has_suggested_fast |= announce_wait(operations, self._pool.runtime, subject, suggested)
 
 
-def _check_words(
-    stimulus: RawStimulus, words: tuple[Word, ...] | None, language: str | None, is_only_modality: bool
-) -> None:
+def _check_words(stimulus: RawStimulus, is_only_modality: bool) -> None:
     """Warn if there are no words, or they are not English. Raise if that leaves nothing to extract."""
+    words, language = stimulus.words, stimulus.language
     if not words and is_only_modality:
         raise TribeError(
             f"{stimulus.path}: no words were recognised, so there is no text; choose other modalities"

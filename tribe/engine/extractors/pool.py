@@ -22,7 +22,7 @@ from tribe_weights.backbones import Backbone
 # The attention backends except cuDNN. It spends about 80 ms planning for each new sequence length, and a
 # decoder meets a new length with every token.
 ATTENTION_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-QUEUED = {"cuda": 3}  # the pieces of work that a device is given, besides the one whose result is awaited
+QUEUED = {"cuda": 3}  # the clips or blocks of words that a device is given beyond the one that is awaited
 
 Encoder = TypeVar("Encoder")
 Result = TypeVar("Result")
@@ -89,6 +89,8 @@ class BackbonePool:
     def preloading(self, needs: Sequence[Need], meanwhile: Callable[[], object]) -> Iterator[None]:
         """Load these backbones in the background, if they fit. No thread outlasts the context."""
         missing = [need for need in needs if need.backbone not in {*self._loaded, *self._overflowed}]
+        if not all(need.is_thread_safe for need in needs):  # even a loaded one may have to be loaded again
+            missing = []
         # This setting is the whole process's, so it must hold for as long as the other threads run.
         with sdpa_kernel(ATTENTION_WITHOUT_CUDNN):
             preloader = self._preloader = Preloader(missing, self.runtime, meanwhile)
@@ -123,8 +125,7 @@ class BackbonePool:
             try:
                 with isolated(runtime.device), sdpa_kernel(ATTENTION_WITHOUT_CUDNN), weights_errors():
                     if backbone not in self._loaded:
-                        preloaded = self._preloader.take(backbone) if self._preloader else None
-                        self._loaded[backbone] = preloaded or load(backbone, runtime)
+                        self._loaded[backbone] = self._take_preloaded(backbone) or load(backbone, runtime)
                     return work(self._loaded[backbone])
             except NotFiniteError:
                 if runtime.precision == "fp32":
@@ -160,8 +161,11 @@ class BackbonePool:
 
         return self.run(backbone, load, lambda encoder: AsyncCopy(work(encoder), redo))
 
+    def _take_preloaded(self, backbone: Backbone) -> Any:
+        return self._preloader.take(backbone) if self._preloader else None
+
     def _free_memory(self, backbone: Backbone) -> bool:
-        """Unload the other backbones, or else shrink this one's batches. Return whether either happened."""
+        """Drop the other backbones, or else shrink this one's batches. Return whether either happened."""
         if self._preloader and self._preloader.cancel():
             return True
         if self._loaded.keys() - {backbone}:

@@ -19,7 +19,7 @@ from tribe.engine.memory import is_out_of_memory, spare_bytes
 from tribe.engine.runtime import TORCH_DTYPES, Runtime
 from tribe_weights.backbones import Backbone
 
-_WORKING_BYTES = 4e9  # stay free, for the stage that is running and for the brain encoder
+_WORKING_BYTES = 4e9  # of GPU memory stay free, for the stage that is running and for the brain encoder
 
 
 class Need(NamedTuple):
@@ -28,6 +28,7 @@ class Need(NamedTuple):
     backbone: Backbone
     load: Callable[[Backbone, Runtime], Any]
     warm_up: Callable[[Any], object] = lambda encoder: None
+    is_thread_safe: bool = True  # False if `load` changes settings that other threads depend on
 
 
 class Preloader:
@@ -35,11 +36,11 @@ class Preloader:
 
     def __init__(self, needs: Sequence[Need], runtime: Runtime, meanwhile: Callable[[], object]) -> None:
         """`meanwhile` is other preparation on the device. It starts once the first backbone has been read."""
-        self._runtime, self._readers, self._others = runtime, Background(1), Background(len(needs) + 2)
+        self._runtime, self._readers = runtime, Background(1)
+        self._others = Background(len(needs) + 2)  # for each warm-up, for cuBLAS and for `meanwhile`
         self._encoders: dict[Backbone, Future[Any]] = {}
-        if not needs or _WORKING_BYTES + sum(
-            _bytes_of(need.backbone, runtime) for need in needs
-        ) > spare_bytes(runtime.device):
+        n_bytes = _WORKING_BYTES + sum(_bytes_of(need.backbone, runtime) for need in needs)
+        if not needs or n_bytes > spare_bytes(runtime.device):
             return
         reads = [self._readers.start(partial(self._read, need)) for need in needs]
         for need, read in zip(needs, reads, strict=True):
@@ -59,7 +60,7 @@ class Preloader:
                 raise error
 
     def finish(self) -> dict[Backbone, Any]:
-        """Wait for all work, and return the encoders that no stage took, such as Whisper for silence."""
+        """Wait for all work, and return the encoders that no stage took, as when there was no speech."""
         self._readers.wait()
         self._others.wait()
         return {backbone: each.result() for backbone, each in self._encoders.items() if not each.exception()}

@@ -23,17 +23,13 @@ def upload(parts: Sequence[Tensor], device: torch.device, dtype: torch.dtype) ->
         moved = [part.to(device).to(dtype) for part in parts]
         return torch.cat(moved) if len(moved) > 1 else moved[0]
     result = torch.empty(sum(map(len, parts)), *parts[0].shape[1:], dtype=dtype, device=device)
-    pinned = torch.empty(
-        _PIECE_BYTES, dtype=torch.uint8, pin_memory=True
-    )  # PyTorch keeps it for the next call
+    # PyTorch keeps pinned memory for reuse, so only the first call waits for it.
+    pinned = torch.empty(_PIECE_BYTES, dtype=torch.uint8, pin_memory=True)
     for part, target in zip(parts, result.split(list(map(len, parts))), strict=True):
-        size = _PIECE_BYTES // part.element_size()
-        for piece, place in zip(
-            part.detach().flatten().split(size), target.view(-1).split(size), strict=True
-        ):
+        size, values = _PIECE_BYTES // part.element_size(), part.detach().flatten()
+        for piece, place in zip(values.split(size), target.view(-1).split(size), strict=True):
             staged = pinned[: piece.nbytes]
-            np.copyto(
-                staged.numpy(), piece.contiguous().view(torch.uint8).numpy()
-            )  # torch would use all cores
+            # NumPy copies on this thread alone, whereas torch would use all cores.
+            np.copyto(staged.numpy(), piece.contiguous().view(torch.uint8).numpy())
             place.copy_(staged.to(device).view(part.dtype))
     return result

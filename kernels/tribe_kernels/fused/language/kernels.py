@@ -40,9 +40,8 @@ def _rotate_kernel(
 def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
     """Apply RoPE in place to `heads` [batch, tokens, heads, D]."""
     batch, n_tokens, n_heads, head_dim = heads.shape
-    rows = heads.view(
-        batch * n_tokens, n_heads * head_dim
-    )  # raises for a layout that the kernel would misread
+    # `view` raises for a layout that the kernel would misread.
+    rows = heads.view(batch * n_tokens, n_heads * head_dim)
     if rows.stride(1) != 1 or not cos.shape == sin.shape == (n_tokens, head_dim / 2):
         raise ValueError(
             f"expected contiguous heads of an even width, and tables [{n_tokens}, {head_dim // 2}]; "

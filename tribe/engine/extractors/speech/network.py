@@ -139,7 +139,7 @@ class Whisper:
         """Run the encoder on the first `max_samples` of a wave, and return what each decoder block needs."""
         x = mel.log_mel(wave, self._n_bands, self.max_samples).to(self._dtype).contiguous().to(self._device)
         for stride, convolution in enumerate(self._convolutions, 1):
-            # As matrix products, the convolutions spare a GPU the loading of cuDNN.
+            # The convolutions run as matrix products, so that a GPU need not load cuDNN.
             x = F.gelu(convolution(F.pad(x, (0, 0, 1, 1)).unfold(0, _KERNEL, stride).flatten(1)))
         x = x + self._frame_positions
         for attention, feed_forward in self._encoder:

@@ -50,7 +50,7 @@ class Recogniser:
 
     @functools.cached_property
     def _tokenizer(self) -> Tokenizer:
-        """A tokenizer that needs transformers waits for its first use, as that changes global settings."""
+        """Load the tokenizer at its first use, so that transformers is not imported in the background."""
         return Tokenizer(self._backbone, self._model.n_tokens)
 
     def language(self, waves: list[Array]) -> str:

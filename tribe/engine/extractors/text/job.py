@@ -17,13 +17,15 @@ from tribe.engine.extractors.pool import AsyncCopy, BackbonePool, wait_in_turn
 from tribe.engine.extractors.preloading import Need
 from tribe.engine.extractors.text.contexts import CONTEXT_WORDS, Context, contexts_of
 from tribe.engine.extractors.text.encoder import WordEncoder
+from tribe.engine.extractors.text.llama import is_plain_llama
 from tribe_weights.backbones import Backbone
 from tribe_weights.config import FEATURE_RATE
 from tribe_weights.recipes import Groups
 
 _FIRST_WORDS = CONTEXT_WORDS + 1  # these all see the text from its start, so one pass serves them
 _BLOCK_WORDS = 32  # in each block after the first; those words need one pass each
-_SHARING_WORDS, _N_PROBES = 128, 8  # with `--fast`, this many words share the start of their contexts
+_SHARING_WORDS = 128  # with `--fast`, this many words share the start of their contexts
+_N_PROBES = 8
 _WINDOW_SECONDS, _CHARACTERS_PER_TOKEN = 100, 4.3
 
 Block = tuple[str, list[Context]]  # the contexts of consecutive words, and the text that they refer to
@@ -86,8 +88,16 @@ class TextJob:
 
 
 def language_model_need(backbone: Backbone, groups: Groups) -> Need:
-    """Return what to preload for a text job. The words need not be known yet."""
-    return Need(backbone, WordEncoder, lambda encoder: encoder(*contexts_of(["word"] * 40), groups))
+    """Return what to preload for a text job. The words need not be known yet.
+
+    While transformers builds a model, it changes torch's default dtype for all threads.
+    """
+    return Need(
+        backbone,
+        WordEncoder,
+        warm_up=lambda encoder: encoder(*contexts_of(["word"] * 40), groups),
+        is_thread_safe=is_plain_llama(backbone.config),
+    )
 
 
 def words_to_steps(words: Sequence[Word], vectors: Array, duration: float) -> Array:
@@ -121,7 +131,7 @@ def _steps_covered(word: Word) -> Iterator[slice]:
 
 
 def _share_contexts(contexts: list[Context]) -> list[Context]:
-    """Start all contexts in a group of later words where its first starts, so that one pass serves them."""
+    """Give each group of later words the start of its first word's context, so that one pass serves it."""
     later = contexts[_FIRST_WORDS:]
     return contexts[:_FIRST_WORDS] + [
         context._replace(start=later[index - index % _SHARING_WORDS].start)
@@ -135,7 +145,8 @@ def choose_probes(n_words: int) -> list[int]:
     The error grows with a word's position in its group, so the probes are spread over those positions.
     """
     positions = {index: (index - _FIRST_WORDS) % _SHARING_WORDS for index in range(_FIRST_WORDS, n_words)}
-    return spread_out(sorted(filter(positions.get, positions), key=positions.__getitem__), _N_PROBES)
+    approximated = [index for index, position in positions.items() if position]  # a group's first is exact
+    return spread_out(sorted(approximated, key=positions.__getitem__), _N_PROBES)
 
 
 def _split_blocks(text: str, contexts: list[Context], size: int) -> Iterator[Block]:

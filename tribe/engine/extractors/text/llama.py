@@ -134,7 +134,7 @@ class Llama:
         q, k, v = heads.transpose(1, 2).split(self._head_counts, dim=1)
         if mask is None:
             return self._attend_causally(q, k, v).transpose(1, 2).flatten(2).flatten(0, 1)
-        trunk = q.shape[2] - len(mask) * k.shape[1] // q.shape[1]
+        trunk = q.shape[2] - len(mask) * k.shape[1] // q.shape[1]  # the tokens before the branches
         # A mask makes attention several times slower, so the trunk's tokens do without.
         of_trunk = self._attend_causally(*(x[:, :, :trunk] for x in (q, k, v)))
         queries = q[:, :, trunk:]

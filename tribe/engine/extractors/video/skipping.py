@@ -15,7 +15,7 @@ FAST_SHARE = (1 + 1 / _SKIPPED_PER_PROBE) / 2  # of the clips of a long video, t
 
 
 def is_skipped(chunk: Chunk, index: int) -> bool:
-    """Return True for every second step. A chunk's last is kept, so that each has two neighbours in it."""
+    """Return True for every second step, except a chunk's last, which has only one neighbour in it."""
     return index % 2 == 1 and index != chunk.steps - 1
 
 
