@@ -10,6 +10,7 @@ from tribe_kernels.modules.norm import ScaleNorm
 from tribe_kernels.modules.rho import RhoRouter
 from tribe_kernels.modules.rope import RotaryEmbedding
 from tribe_kernels.ops.attention.op import attention
+from tribe_kernels.ops.moe.balance import load_balancing_loss
 from tribe_kernels.ops.moe.dispatch.op import DispatchPlan, combine, dispatch
 from tribe_kernels.ops.moe.grouped.op import grouped_matmul, grouped_matmul_weight_grad
 from tribe_kernels.ops.moe.topk.op import topk_route
@@ -32,6 +33,7 @@ __all__ = [
     "dispatch",
     "grouped_matmul",
     "grouped_matmul_weight_grad",
+    "load_balancing_loss",
     "rho_route",
     "rope",
     "rope_tables",

@@ -1,5 +1,7 @@
 """The layers of a mixture of experts."""
 
+from typing import Literal, overload
+
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +14,7 @@ from tribe_kernels._common.arguments import (
 )
 from tribe_kernels.modules.arguments import Device, check_width
 from tribe_kernels.ops.moe.grouped.op import grouped_matmul, prepare_operands
-from tribe_kernels.ops.moe.op import mix_experts
+from tribe_kernels.ops.moe.op import ACTIVATION_INPUTS, mix_experts
 
 
 class GroupedLinear(nn.Module):
@@ -87,13 +89,13 @@ class GroupedLinear(nn.Module):
 class MoE(nn.Module):
     """A mixture-of-experts layer: each token becomes a weighted sum of its k most probable experts.
 
-    An expert computes down(GELU(up(x))), without bias. No token is dropped, and the CPU never waits for the
-    GPU. For a load-balancing loss, `moe.router(x)` gives the logits. The router may stay in fp32 while the
-    experts have 16 bits. Only the weights of the submodules `up` and `down` are used, so their hooks do not
-    run.
+    An expert computes down(GELU(up(x))), without bias. With SwiGLU it computes down(SiLU(g)·u), where g and u
+    are the first and second halves of up(x). `up.weight` is then `[n_experts, 2·hidden, dim]`, with each
+    expert's gate rows first and its up rows after them, as in the fused weights of Mixtral-style models.
 
-    When no gradients are needed, the layer runs as one op with GELU inside the first product. That changes
-    the result by one rounding, and a program exported in this state cannot be trained.
+    No token is dropped, and the CPU never waits for the GPU. The result has the same bits with and without
+    gradients, so the layer can be checkpointed. The router may stay in fp32 while the experts have 16 bits.
+    Only the weights of the submodules `up` and `down` are used, so their hooks do not run.
 
     Parameters
     ----------
@@ -105,6 +107,8 @@ class MoE(nn.Module):
         The number of experts.
     k : int
         The number of experts that each token uses.
+    activation : {"gelu", "swiglu"}
+        The activation inside each expert.
     renormalize : bool
         If True, scale each token's k weights so that they sum to 1.
     device : torch.device, str or None
@@ -115,10 +119,11 @@ class MoE(nn.Module):
     Examples
     --------
     >>> import torch, tribe_kernels as tk
-    >>> moe = tk.MoE(dim=16, hidden=32, n_experts=8, k=2)
-    >>> x = torch.randn(3, 10, 16)
-    >>> moe(x).shape, moe.router(x).shape
-    (torch.Size([3, 10, 16]), torch.Size([3, 10, 8]))
+    >>> moe = tk.MoE(dim=16, hidden=32, n_experts=8, k=2, activation="swiglu")
+    >>> out, logits, experts = moe(torch.randn(3, 10, 16), return_routing=True)
+    >>> out.shape, logits.shape, experts.shape
+    (torch.Size([3, 10, 16]), torch.Size([3, 10, 8]), torch.Size([3, 10, 2]))
+    >>> loss = out.square().mean() + 0.01 * tk.load_balancing_loss(logits, experts)
     """
 
     def __init__(
@@ -128,6 +133,7 @@ class MoE(nn.Module):
         n_experts: int,
         k: int,
         *,
+        activation: Literal["gelu", "swiglu"] = "gelu",
         renormalize: bool = False,
         device: Device = None,
         dtype: torch.dtype | None = None,
@@ -136,23 +142,40 @@ class MoE(nn.Module):
         check_counts(dim=dim, hidden=hidden, n_experts=n_experts, k=k)
         if k > n_experts:
             raise ValueError(f"k must be at most n_experts = {n_experts}, got {k}")
+        if not isinstance(activation, str) or activation not in ACTIVATION_INPUTS:
+            raise ValueError(f"activation must be 'gelu' or 'swiglu', got {activation!r}")
+        self.activation = activation
         self.dim, self.n_experts, self.k, self.renormalize = dim, n_experts, k, renormalize
         self.router = nn.Linear(dim, n_experts, bias=False, device=device, dtype=dtype)
-        self.up = GroupedLinear(dim, hidden, n_experts, device=device, dtype=dtype)
+        self.up = GroupedLinear(
+            dim, ACTIVATION_INPUTS[activation] * hidden, n_experts, device=device, dtype=dtype
+        )
         self.down = GroupedLinear(hidden, dim, n_experts, device=device, dtype=dtype)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @overload
+    def forward(self, x: Tensor, *, return_routing: Literal[False] = False) -> Tensor: ...
+
+    @overload
+    def forward(self, x: Tensor, *, return_routing: Literal[True]) -> tuple[Tensor, Tensor, Tensor]: ...
+
+    def forward(self, x: Tensor, *, return_routing: bool = False) -> Tensor | tuple[Tensor, Tensor, Tensor]:
         """Send each token through its k experts, and sum their results.
 
         Parameters
         ----------
         x : Tensor
             The tokens, `[..., dim]`.
+        return_routing : bool
+            If True, also return the logits and the chosen experts, which `load_balancing_loss` takes.
 
         Returns
         -------
-        Tensor
+        out : Tensor
             The result, `[..., dim]`.
+        logits : Tensor
+            Only with `return_routing`: the router's scores, `[..., n_experts]`. Gradients flow through them.
+        experts : Tensor
+            Only with `return_routing`: each token's experts, most probable first, `[..., k]`, as int64.
         """
         check_width(x, self.dim)
         tokens, up = prepare_operands(x.reshape(-1, self.dim), self.up.weight)
@@ -160,7 +183,11 @@ class MoE(nn.Module):
         check_one_dtype(x=tokens, down=down)
         check_one_device(x=tokens, down=down)
         logits = self.router(tokens.to(autocast_dtype(self.router.weight)))
-        return mix_experts(tokens, logits, up, down, self.k, self.renormalize).view(x.shape)
+        out, experts = mix_experts(tokens, logits, up, down, self.k, self.renormalize, self.activation)
+        if not return_routing:
+            return out.view(x.shape)
+        leading = x.shape[:-1]
+        return out.view(x.shape), logits.view(*leading, self.n_experts), experts.view(*leading, self.k)
 
     def extra_repr(self) -> str:
-        return f"k={self.k}, renormalize={self.renormalize}"
+        return f"k={self.k}, activation={self.activation!r}, renormalize={self.renormalize}"

@@ -5,18 +5,19 @@ If every expert's rows are consecutive, the product moves whole tiles with TMA. 
 row separately.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.tools.ragged_tma import create_ragged_descriptor, to_ragged_indices
+from triton.tools.ragged_tma import create_ragged_descriptor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tribe_kernels._common.intrinsics import gelu
 from tribe_kernels._common.layout import cdiv, tma_can_access
-from tribe_kernels._common.product import accumulate, load_tile, split_in_halves, tile_corner
+from tribe_kernels._common.product import accumulate, load_tile, tile_corner
 from tribe_kernels._common.tiles import Tiles, is_hopper
+from tribe_kernels.ops.moe.grouped.finish import finish_tile
 
 _SCHEDULE = Tiles(32, 64)  # m counts the row tiles that a program schedules, n the experts read at a time
 
@@ -97,16 +98,43 @@ def _weight_tile(
 
 
 @triton.jit
+def _gated_weight_tile(
+    weight: tl.tensor,
+    expert: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TMA: tl.constexpr,
+) -> tl.tensor:
+    """Load a tile of one expert's weight [2, N, K]: ROWS / 2 gate rows above the matching up rows."""
+    if TMA:
+        tile = weight.load([2 * expert, row, column]).reshape(ROWS, COLUMNS)
+    else:
+        lanes, columns = tl.arange(0, ROWS)[:, None], column + tl.arange(0, COLUMNS)[None, :]
+        rows = row + lanes % (ROWS // 2)
+        starts = ((2 * expert + lanes // (ROWS // 2)).to(tl.int64) * N + rows) * K
+        tile = tl.load(weight + starts + columns, mask=(rows < N) & (columns < K), other=0.0)
+    return tile
+
+
+@triton.jit
 def _compute_tiles(
     x: tl.tensor,
     weight: tl.tensor,
     y: tl.tensor,
+    y_up: tl.tensor | None,
+    pre: tl.tensor | None,
     order_ptr: tl.tensor | None,
     schedule_ptr: tl.tensor,
+    n_rows: tl.tensor,
     N: tl.constexpr,
     K: tl.constexpr,
     TRANSPOSED: tl.constexpr,
-    GELU: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    BACKWARD: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
@@ -117,11 +145,13 @@ def _compute_tiles(
 ) -> None:
     """Compute and store this program's share of the tiles in the schedule."""
     first, stride, row_tiles = tl.program_id(0), tl.num_programs(0), tl.load(schedule_ptr)
-    n_tiles = row_tiles * tl.cdiv(N, BLOCK_N)
+    GATED: tl.constexpr = ACTIVATION == "swiglu" and not BACKWARD
+    WIDTH: tl.constexpr = BLOCK_N // 2 if GATED else BLOCK_N  # the columns of y that a tile fills
+    n_tiles = row_tiles * tl.cdiv(N, WIDTH)
     if first < n_tiles:
         # The compiler removes a loop of one turn, so the output can reuse the operands' shared memory.
         for turn in tl.range(tl.cdiv(n_tiles - first, stride) if PERSISTENT else 1, flatten=PERSISTENT):
-            row_tile, column = tile_corner(first + turn * stride, row_tiles, N, 1, BLOCK_N)
+            row_tile, column = tile_corner(first + turn * stride, row_tiles, N, 1, WIDTH)
             entry = schedule_ptr + 4 + 4 * row_tile
             expert, count = tl.load(entry), tl.load(entry + 2)
             if TMA_ROWS:
@@ -136,22 +166,15 @@ def _compute_tiles(
                 else:
                     depths = k + tl.arange(0, BLOCK_K)[None, :]
                     a = tl.load(x + rows * K + depths, mask=(depths < K) | (K % BLOCK_K == 0), other=0.0)
-                if TRANSPOSED:
+                if GATED:
+                    b = _gated_weight_tile(weight, expert, column, k, N, K, BLOCK_N, BLOCK_K, TMA_WEIGHT).T
+                elif TRANSPOSED:
                     b = _weight_tile(weight, expert, k, column, K, N, BLOCK_K, BLOCK_N, TMA_WEIGHT)
                 else:
                     b = _weight_tile(weight, expert, column, k, N, K, BLOCK_N, BLOCK_K, TMA_WEIGHT).T
                 total = accumulate(a, b, total)
-            dtype: tl.constexpr = y.dtype if TMA_ROWS else y.dtype.element_ty
-            pieces = split_in_halves(total) if HALVES else (total,)
-            for i in tl.static_range(len(pieces)):
-                left = column + i * (BLOCK_N // 2)
-                piece = (gelu(pieces[i], dtype == tl.float32) if GELU else pieces[i]).to(dtype)
-                if TMA_ROWS:  # this is Triton's `store_ragged`, which its interpreter cannot run
-                    outer, inner, top = to_ragged_indices(row, count, 0)
-                    y.store([outer, inner, top, left], piece.reshape(1, 1, BLOCK_M, piece.shape[1]))
-                else:
-                    columns = left + tl.arange(0, piece.shape[1])[None, :]
-                    tl.store(y + rows * N + columns, piece, mask=inside & (columns < N))
+            place = (row, count) if TMA_ROWS else (rows, inside)
+            finish_tile(total, y, y_up, pre, place, column, n_rows, N, ACTIVATION, BACKWARD, HALVES, TMA_ROWS)
 
 
 @triton.jit(do_not_specialize=["n_experts", "n_rows"])
@@ -161,6 +184,8 @@ def _grouped_kernel(
     weight: tl.tensor,
     x_tiles: tl.tensor | None,
     y_tiles: tl.tensor | None,
+    y_up: tl.tensor | None,  # this and `pre` are descriptors if `y_tiles` is one, and need sorted rows
+    pre: tl.tensor | None,
     order_ptr: tl.tensor | None,
     schedule_ptr: tl.tensor,
     offsets_ptr: tl.tensor,
@@ -169,7 +194,8 @@ def _grouped_kernel(
     N: tl.constexpr,
     K: tl.constexpr,
     TRANSPOSED: tl.constexpr,  # the weight is stored as [E, K, N]
-    GELU: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    BACKWARD: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
@@ -180,13 +206,13 @@ def _grouped_kernel(
     padding = tl.load(offsets_ptr + n_experts)
     if TMA and (order_ptr is None or tl.load(schedule_ptr + 1) == 0):
         _compute_tiles(
-            x_tiles, weight, y_tiles, None, schedule_ptr, N, K, TRANSPOSED, GELU,
-            BLOCK_M, BLOCK_N, BLOCK_K, PERSISTENT, HALVES, TMA, True,
+            x_tiles, weight, y_tiles, y_up, pre, None, schedule_ptr, n_rows, N, K, TRANSPOSED,
+            ACTIVATION, BACKWARD, BLOCK_M, BLOCK_N, BLOCK_K, PERSISTENT, HALVES, TMA, True,
         )  # fmt: skip
     else:
         _compute_tiles(
-            x_ptr, weight, y_ptr, order_ptr, schedule_ptr, N, K, TRANSPOSED, GELU,
-            BLOCK_M, BLOCK_N, BLOCK_K, PERSISTENT, HALVES, TMA, False,
+            x_ptr, weight, y_ptr, y_up, pre, order_ptr, schedule_ptr, n_rows, N, K, TRANSPOSED,
+            ACTIVATION, BACKWARD, BLOCK_M, BLOCK_N, BLOCK_K, PERSISTENT, HALVES, TMA, False,
         )  # fmt: skip
 
     # Rows that belong to no expert get zeros.
@@ -199,17 +225,28 @@ def _grouped_kernel(
 
 
 def tiles_for(x: Tensor, n_experts: int) -> Tiles:
-    """Choose the tiles by dtype, card and the mean number of rows per expert."""
+    """Choose the tiles by dtype, card and the mean number of rows per expert.
+
+    The rows choose between only two tiles, because each is compiled separately.
+    """
     if x.element_size() == 4:
         return Tiles(64, 64, 32)
     hopper, rows_each = is_hopper(x.device), x.shape[0] / n_experts
-    if rows_each <= 8:
-        return Tiles(16, 128, 128 if hopper else 64, stages=4, tma=hopper)
     if rows_each < 64:
         return Tiles(64, 128, 64, stages=4, tma=hopper)
     if hopper:
         return Tiles(128, 256, 64, warps=8, stages=4, persistent=1, tma=True, halves=True)
     return Tiles(128, 128, 32, warps=8)  # these fit the smallest cards' 99 kB, and have not been timed
+
+
+def derivative_tiles(tiles: Tiles) -> Tiles:
+    """Choose the tiles of a product that applies an activation's derivative, for the same schedule.
+
+    Two smaller programs share a multiprocessor, so that one multiplies while the other waits for `pre`.
+    """
+    if tiles.persistent:
+        return Tiles(tiles.m, 128, 64, tma=True, halves=True)
+    return replace(tiles, halves=True)
 
 
 class Schedule(NamedTuple):
@@ -243,21 +280,44 @@ def schedule_tiles(x: Tensor, offsets: Tensor, order: Tensor | None) -> Schedule
     return Schedule(tiles, offsets, order, table)
 
 
-def multiply(x: Tensor, weight: Tensor, schedule: Schedule, y: Tensor, *, activate: bool = False) -> None:
-    """Write the grouped product into `y`. If `activate` is set, apply GELU to it."""
+def multiply(
+    x: Tensor,
+    weight: Tensor,
+    schedule: Schedule,
+    y: Tensor,
+    *,
+    activation: str | None = None,
+    pre: Tensor | None = None,
+    backward: bool = False,
+) -> None:
+    """Write the grouped product into `y`.
+
+    An `activation` needs sorted rows without padding. It is applied to the product, which is also written
+    into `pre` if that is given. With `backward`, the product is multiplied by its derivative at `pre`.
+    """
     (n_rows, n_in), (n_experts, n_out, _), (tiles, offsets, order, table) = x.shape, weight.shape, schedule
-    transposed = not weight.is_contiguous() and weight.mT.is_contiguous()
+    gated, y_up = activation == "swiglu" and not backward, None
+    transposed = not gated and not weight.is_contiguous() and weight.mT.is_contiguous()
     x, weight = x.contiguous(), weight.mT if transposed else weight.contiguous()
-    operands = weight, None, None
-    if tiles.tma and tma_can_access(x, weight, y):
+    if backward:
+        tiles = derivative_tiles(tiles)
+        if activation == "swiglu":
+            y, y_up = y.chunk(2, dim=1)
+    weight_block = [1, tiles.k, tiles.n] if transposed else [1, tiles.n, tiles.k]
+    if gated:
+        n_out //= 2
+        weight, weight_block = weight.view(2 * n_experts, n_out, n_in), [2, tiles.n // 2, tiles.k]
+    operands = weight, None, None, y_up, pre
+    if tiles.tma and tma_can_access(x, weight, *(m for m in (y, y_up, pre) if m is not None)):
+        block = [tiles.m, tiles.n // 2 if tiles.halves or gated else tiles.n]
         operands = (
-            TensorDescriptor.from_tensor(
-                weight, [1, tiles.k, tiles.n] if transposed else [1, tiles.n, tiles.k]
-            ),
+            TensorDescriptor.from_tensor(weight, weight_block),
             TensorDescriptor.from_tensor(x, [tiles.m, tiles.k]),
-            create_ragged_descriptor(y, [tiles.m, tiles.n // 2 if tiles.halves else tiles.n]),
+            create_ragged_descriptor(y, block),
+            None if y_up is None else create_ragged_descriptor(y_up, block),
+            None if pre is None else create_ragged_descriptor(pre, block),
         )
-    n_tiles = (table.shape[0] - 1) * cdiv(n_out, tiles.n)
+    n_tiles = (table.shape[0] - 1) * cdiv(n_out, tiles.n // 2 if gated else tiles.n)
     _grouped_kernel[(tiles.n_programs(n_tiles, x.device),)](
         x,
         y,
@@ -270,7 +330,8 @@ def multiply(x: Tensor, weight: Tensor, schedule: Schedule, y: Tensor, *, activa
         N=n_out,
         K=n_in,
         TRANSPOSED=transposed,
-        GELU=activate,
+        ACTIVATION=activation,
+        BACKWARD=backward,
         BLOCK_M=tiles.m,
         BLOCK_N=tiles.n,
         BLOCK_K=tiles.k,

@@ -91,12 +91,6 @@ def prepare_operands(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return x, weight
 
 
-def sorted_matmul(x: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
-    """Compute `grouped_matmul` for rows that `dispatch` has sorted, without checking the arguments."""
-    y: Tensor = _product(x, weight, offsets, None)
-    return y
-
-
 def grouped_matmul(x: Tensor, weight: Tensor, row_experts: Tensor) -> Tensor:
     """Multiply each row of `x` by the weight of its expert.
 

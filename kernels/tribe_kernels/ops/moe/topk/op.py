@@ -36,7 +36,7 @@ _forward = define_op(
     ),
     fits=lambda logits, *rest: logits.shape[1] <= MAX_RANKED_EXPERTS,
 )
-_backward = define_op(
+logits_gradient = define_op(
     "topk_route_backward",
     reference=backward_reference,
     launcher="moe.topk.kernels:backward",
@@ -51,7 +51,7 @@ def _save_for_backward(ctx: Any, inputs: tuple[Tensor, int, bool], output: tuple
 
 
 def _gradients(ctx: Any, d_weights: Tensor, d_experts: Tensor) -> tuple[Tensor, None, None]:
-    return _backward(d_weights, *ctx.saved_tensors, ctx.renormalize), None, None
+    return logits_gradient(d_weights, *ctx.saved_tensors, ctx.renormalize), None, None
 
 
 _forward.register_autograd(_gradients, setup_context=_save_for_backward)
