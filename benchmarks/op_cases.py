@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, product
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -192,9 +193,10 @@ def moe() -> Iterator[Case]:
 
     The peers that loop over experts cannot be captured in a CUDA graph, so their cases are eager throughout.
     """
-    for rows, n_experts, dim, hidden in EXPERT_SIZES:
+    activations: list[Literal["gelu", "swiglu"]] = ["gelu", "swiglu"]
+    for activation, (rows, n_experts, dim, hidden) in product(activations, EXPERT_SIZES):
         k = CHOICES[n_experts]
-        layer = tk.MoE(dim, hidden, n_experts, k, device="cuda", dtype=torch.bfloat16)
+        layer = tk.MoE(dim, hidden, n_experts, k, activation=activation, device="cuda", dtype=torch.bfloat16)
         x = randn(rows // k, dim)
         inputs = [x, layer.router.weight, layer.up.weight, layer.down.weight]
 
@@ -207,13 +209,18 @@ def moe() -> Iterator[Case]:
             "loop": partial(peers.moe_loop, k=k),
             "loop, sorted first": partial(peers.moe_sorted_loop, k=k),
         }
-        grouped = {"compiled F.grouped_mm": partial(compiled(peers.moe_grouped), k=k)}
-        for case in (
-            Case(f"{name}, eager", inputs, library_op, loops, flops=flops, graphed=False),
-            Case(name, inputs, library_op, grouped, flops=flops),
-        ):
+        grouped = partial(compiled(peers.moe_grouped), k=k)
+        if activation == "swiglu":
+            gated = {"compiled F.grouped_mm": partial(grouped, activate=peers.swiglu)}
+            cases = [Case(f"{name}, SwiGLU", inputs, library_op, gated, flops=1.5 * flops)]
+        else:
+            cases = [
+                Case(f"{name}, eager", inputs, library_op, loops, flops=flops, graphed=False),
+                Case(name, inputs, library_op, {"compiled F.grouped_mm": grouped}, flops=flops),
+            ]
+        for case in cases:
             yield case
-            yield replace(case, timed="training", flops=3 * flops)
+            yield replace(case, timed="training", flops=3 * case.flops)
 
 
 def rho_route() -> Iterator[Case]:

@@ -114,11 +114,18 @@ def moe_sorted_loop(x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int)
     return combine(y, weights, positions)
 
 
-def moe_grouped(x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int) -> Tensor:
+def swiglu(pre: Tensor) -> Tensor:
+    gate, linear = pre.chunk(2, dim=1)
+    return F.silu(gate) * linear
+
+
+def moe_grouped(
+    x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int, activate: Callable[[Tensor], Tensor] = F.gelu
+) -> Tensor:
     """Run the layer with `F.grouped_mm`, so that the CPU never waits."""
     weights, experts = topk_route(x @ router.T, k)
     rows, ends, positions = dispatch(x, experts, len(up))
-    return combine(grouped_mm(F.gelu(grouped_mm(rows, up, ends)), down, ends), weights, positions)
+    return combine(grouped_mm(activate(grouped_mm(rows, up, ends)), down, ends), weights, positions)
 
 
 class _SparseProduct(torch.autograd.Function):

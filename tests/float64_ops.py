@@ -43,11 +43,22 @@ def route_weights(logits, experts, renormalize=False):
     return weights / weights.sum(1, keepdim=True) if renormalize else weights
 
 
-def moe(x, router, up, down, k, renormalize=False):
+def moe(x, router, up, down, k, renormalize=False, activation="gelu"):
     logits = x @ router.T
     experts = logits.argsort(descending=True, stable=True)[:, :k]
     gates = torch.zeros_like(logits).scatter(1, experts, route_weights(logits, experts, renormalize))
-    return sum(gates[:, e, None] * (F.gelu(x @ up[e].T) @ down[e].T) for e in range(len(up)))
+    out = 0
+    for e in experts.unique().tolist():
+        pre, width = x @ up[e].T, down.shape[2]
+        hidden = F.gelu(pre) if activation == "gelu" else F.silu(pre[:, :width]) * pre[:, width:]
+        out = out + gates[:, e, None] * (hidden @ down[e].T)
+    return out
+
+
+def load_balancing_loss(logits, experts):
+    n_experts = logits.shape[-1]
+    shares = experts.flatten().bincount(minlength=n_experts).double() / experts.numel()
+    return n_experts * shares @ logits.softmax(-1).reshape(-1, n_experts).mean(0)
 
 
 def rho_route(query, value, rho, reads, writes, decay):

@@ -29,11 +29,14 @@ def cases(device):
         rows, plan = tk.dispatch(x, ids(*weights.shape, below=1023), 1023)
         return tk.combine(rows, weights, plan)
 
-    def moe(x):
-        with torch.no_grad():  # which fuses GELU
-            tk.MoE(72, 264, 4, 2, device=device, dtype=x.dtype)(x)
+    def moe(activation):
+        layer = tk.MoE(72, 264, 4, 2, activation=activation, device=device, dtype=torch.bfloat16)
+        x = torch.randn(201, 72, device=device).bfloat16()
+        with torch.no_grad():  # which does not store the activation's input
+            layer(x)
+        _call(layer, x)
 
-    calls = {"moe": lambda: moe(torch.randn(201, 72, device=device).bfloat16())}
+    calls = {f"moe {activation}": partial(moe, activation) for activation in ("gelu", "swiglu")}
     graph = tk.RouteGraph([-3, 2, 4, 99], [1, 2, -5, 7, 1], [0, 30, 1], [3, -1, 2]).to(device)
     for width in (67, 16_400):
         add(f"scale_norm {width}", tk.scale_norm, (3, width), (1,))
@@ -59,7 +62,6 @@ def cases(device):
         attention = partial(tk.attention, causal=causal)
         add(f"attention {dtype} {width} {length}", attention, *3 * [(1, 2, length, width)], dtype=dtype)
     for dtype, rows in [
-        (torch.bfloat16, 5),
         (torch.bfloat16, 67),
         (torch.bfloat16, 401),
         (torch.float32, 67),

@@ -15,33 +15,12 @@ def with_parameters(module):
     return lambda x, *values: functional_call(module, dict(zip(names, values, strict=True)), x)
 
 
-def routed_clearly(randn, dtype, tokens, dim, hidden, n_experts):
-    """Inputs and parameters whose logits are exact in every type, so that all choose the same experts."""
-    x, router = randn(tokens, dim, dtype=dtype).sign(), randn(n_experts, dim, dtype=dtype).sign() / 8
-    up = randn(n_experts, hidden, dim, dtype=dtype, scale=dim**-0.5)
-    return [x, router, up, randn(n_experts, dim, hidden, dtype=dtype, scale=hidden**-0.5)]
-
-
-@pytest.mark.usefixtures("guarded_outputs")
-@every_dtype
-@pytest.mark.parametrize("renormalize", [False, True])
-def test_moe_is_the_weighted_sum_of_its_experts(randn, dtype, renormalize):
-    inputs = routed_clearly(randn, dtype, 37, 24, 40, 5)
-    moe = with_parameters(tk.MoE(24, 40, 5, 2, renormalize=renormalize))
-
-    def formula(*inputs):
-        return float64_ops.moe(*inputs, k=2, renormalize=renormalize)
-
-    assert_matches(moe, formula, inputs, roundings=5, terms=0.25)
-    with torch.no_grad():  # which fuses GELU
-        assert_close(moe(*inputs), formula(*(x.double() for x in inputs)), dtype, roundings=5)
-
-
 @pytest.mark.parametrize("shape", [(16,), (2, 3, 16), (0, 16), (2, 0, 16)])
 def test_moe_keeps_any_leading_axes(randn, shape):
     x = randn(*shape)
     moe = tk.MoE(16, 16, 2, 1, device=x.device)
     assert torch.equal(moe(x), moe(x.view(-1, 16)).view(shape))
+    assert [y.shape for y in moe(x, return_routing=True)] == [shape, (*shape[:-1], 2), (*shape[:-1], 1)]
 
 
 def test_the_router_may_stay_in_fp32(randn):

@@ -77,12 +77,21 @@ def test_grouped_matmul(randn, rows, n_experts, n_in, n_out, order):
     check(ours, formula, [randn(rows, n_in, dtype=BF16), randn(n_experts, n_out, n_in, dtype=BF16)])
 
 
-def test_moe_repeats_and_agrees_with_itself_when_gelu_is_fused(randn):
-    x, moe = randn(8192, 1152, dtype=BF16), tk.MoE(1152, 4608, 8, 2, device="cuda", dtype=BF16)
-    first = results(moe, [x])
-    assert all(map(torch.equal, first, results(moe, [x])))
-    with torch.no_grad():
-        assert_close(moe(x), first[0].double(), BF16, roundings=2)
+@pytest.mark.parametrize("activation", ["gelu", "swiglu"])
+def test_moe(randn, activation):
+    moe = tk.MoE(1152, 4608, 8, 2, activation=activation, device="meta")
+    # These logits are exact in bf16, so that float64 chooses the same experts.
+    x, router = randn(8192, 1152, dtype=BF16).sign(), randn(8, 1152, dtype=BF16).sign() / 32
+    up, down = (
+        randn(*w.shape, dtype=BF16, scale=w.shape[2] ** -0.5) for w in (moe.up.weight, moe.down.weight)
+    )
+
+    def ours(x, *weights):
+        return torch.func.functional_call(moe, dict(zip(moe.state_dict(), weights, strict=True)), x)
+
+    formula = partial(float64_ops.moe, k=2, activation=activation)
+    check(ours, formula, [x, router, up, down], roundings=5)
+    assert torch.equal(ours(x, router, up, down), results(ours, [x, router, up, down])[0])
 
 
 @pytest.mark.parametrize(

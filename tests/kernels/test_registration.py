@@ -26,6 +26,12 @@ def call(name, n=5, dtype=torch.float32, device=DEVICE):
         tk.MoE(8, 16, 3, 2).to(device, dtype),
     )
 
+    gated = tk.MoE(8, 16, 3, 2, activation="swiglu").to(device, dtype)
+
+    def two_mixtures(x):
+        out, logits, experts = gated(x, return_routing=True)
+        return moe(x), out, tk.load_balancing_loss(logits, experts)
+
     def routing(x, logits):
         weights, experts = tk.topk_route(logits, 2, renormalize=True)
         rows, plan = tk.dispatch(x, experts, 3)
@@ -45,7 +51,7 @@ def call(name, n=5, dtype=torch.float32, device=DEVICE):
             (n, 16),
         ),
         "routing": (routing, (n, 8), (n, 3)),
-        "moe": (moe, (n, 8)),
+        "moe": (two_mixtures, (n, 8)),
         "rho_route": (lambda *x: tk.rho_route(*x, graph, 0.9), (n, 2, 4), (n, 2, 8), (n, 3, 4, 8)),
     }[name]
     return function, [torch.randn(shape, device=device, dtype=dtype, requires_grad=True) for shape in shapes]
@@ -123,7 +129,7 @@ def test_forward_mode_is_refused_rather_than_zero(name):
 
 
 def test_moe_inference_is_one_op_that_passes_opcheck_and_compiles():
-    moe, inputs = call("moe")
+    moe, inputs = tk.MoE(8, 16, 3, 2, device=DEVICE), [torch.randn(5, 8, device=DEVICE)]
     with torch.no_grad():
         with Calls() as calls:
             expected = moe(*inputs)

@@ -45,6 +45,14 @@ def test_rows_without_a_softmax_keep_nan_weights_and_valid_experts(served, renor
     assert experts.tolist() == [[0, 1], [0, 1], [0, 1], [2, 0]]
 
 
+@every_dtype
+@pytest.mark.parametrize("renormalize", [False, True])
+def test_large_and_infinite_logits(served, dtype, renormalize):
+    big, inf = 30_000, math.inf
+    rows = [[big] * 3, [-big] * 3, [big, -big, big], [-big, big, -big], [-inf, big, big], [-inf, -big, -inf]]
+    check_route(torch.tensor(rows, dtype=dtype, device=served), 2, renormalize)
+
+
 def check_plan(x, experts, n_experts):
     rows, plan = dispatch(x, experts, n_experts)
     ids = [e if 0 <= e < n_experts else n_experts for e in experts.flatten().tolist()]
