@@ -7,7 +7,7 @@ from torch.func import functional_call
 
 import float64_ops
 import tribe_kernels as tk
-from kernel_checks import assert_close, assert_matches, every_dtype
+from kernel_checks import assert_close, assert_matches
 
 
 def with_parameters(module):
