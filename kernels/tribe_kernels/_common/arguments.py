@@ -13,6 +13,29 @@ FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
+def is_certain(condition: bool) -> bool:
+    """Return a condition on sizes, or False if `torch.compile` cannot decide it without the data.
+
+    That happens with sizes such as the length of a result of `nonzero`.
+    """
+    # While the compiler traces this function, a symbolic condition passes for a bool.
+    if isinstance(condition, bool) and not torch.compiler.is_compiling():
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import
+
+    return guard_or_false(condition)
+
+
+def _sizes_agree(size: int, wanted: int) -> bool:
+    """Return whether two sizes can be equal. If only the data can tell, the compiled program checks it."""
+    if is_certain(size == wanted):
+        return True
+    if is_certain(size != wanted):
+        return False
+    torch._check(size == wanted)  # noqa: SLF001 (PyTorch documents this name)
+    return True
+
+
 def _check_kind(tensors: dict[str, Tensor], dtypes: tuple[torch.dtype, ...], kind: str) -> None:
     """Raise unless each argument is a tensor with one of `dtypes`, which `kind` lists in words."""
     for name, tensor in tensors.items():
@@ -57,8 +80,9 @@ def check_one_device(**tensors: Tensor) -> None:
 
 def check_shape(name: str, tensor: Tensor, *axes: int | str, matching: str = "") -> None:
     """Raise unless the tensor has these axes. An integer fixes an axis's size; a name allows any size."""
-    if tensor.ndim != len(axes) or any(
-        not isinstance(axis, str) and size != axis for size, axis in zip(tensor.shape, axes, strict=True)
+    if tensor.ndim != len(axes) or not all(
+        isinstance(axis, str) or _sizes_agree(size, axis)
+        for size, axis in zip(tensor.shape, axes, strict=True)
     ):
         reason = f" to match {matching}" if matching else ""
         raise ValueError(f"{name} must be [{', '.join(map(str, axes))}]{reason}, got {list(tensor.shape)}")
@@ -69,7 +93,7 @@ def check_counts(*, least: int = 1, **counts: int) -> None:
     for name, count in counts.items():
         if isinstance(count, bool) or not isinstance(count, (numbers.Integral, torch.SymInt)):
             raise TypeError(f"{name} must be an integer, got {type(count).__name__}")
-        if count < least:
+        if is_certain(count < least):
             raise ValueError(f"{name} must be at least {least}, got {count}")
 
 
@@ -108,4 +132,6 @@ def empty_by_position(like: Tensor, width: int) -> Tensor:
 
 def empty_heads_like(x: Tensor) -> Tensor:
     """Allocate [B, H, N, D] with heads and positions stored in x's order, which saves autograd a copy."""
-    return empty_by_position(x, x.shape[3]) if x.stride(1) < x.stride(2) else x.new_empty(x.shape)
+    # The compiler must choose the same order as the call itself, even where it cannot compare the strides.
+    by_position = is_certain(x.stride(1) == x.shape[3]) or is_certain(x.stride(1) <= x.stride(2))
+    return empty_by_position(x, x.shape[3]) if by_position else x.new_empty(x.shape)

@@ -81,6 +81,14 @@ def test_batches_and_buckets_agree_with_the_plain_network(model):
     assert np.array_equal(model.predict(features).data, got)
 
 
+@pytest.mark.parametrize("steps", [200, 67 * 200])
+def test_a_prediction_can_be_a_new_threads_first_work(model, steps):
+    features = random_features(steps, FEATURE_DIMS)
+    expected = model.predict(features).data
+    with ThreadPoolExecutor(1) as pool:
+        assert np.array_equal(pool.submit(model.predict, features).result().data, expected)
+
+
 def test_threads_may_share_a_model(model):
     stimuli = [random_features(100 * (i + 1), FEATURE_DIMS, seed=i) for i in range(4)]
     with ThreadPoolExecutor(4) as pool:

@@ -84,6 +84,23 @@ def test_nan_travels_along_edges_only(randn):
     assert next_rho[0, 1].isfinite().all()
 
 
+@pytest.mark.parametrize("extreme", [1e30, math.inf])
+@pytest.mark.parametrize("spoiled", range(3), ids=["query", "value", "rho"])
+def test_an_extreme_value_gives_what_the_reference_gives(randn, spoiled, extreme):
+    # With positive values nothing cancels, so the order of a sum cannot decide between inf and NaN.
+    inputs = [x.abs() for x in draw(randn, 1, 3, 2, 5, 6)]
+    inputs[spoiled][0, 1, 2] = extreme
+    graph = RouteGraph.from_edges([0, 1, 2], [1, 1, 0], 3, 2).to(inputs[0].device)
+
+    def results(dtype):
+        leaves = [x.detach().to(dtype).requires_grad_() for x in inputs]
+        outputs = rho_route(*leaves, graph, 0.9)
+        gradients = torch.autograd.grad(outputs, leaves, [torch.ones_like(y) for y in outputs])
+        return [y.float() for y in (*outputs, *gradients)]
+
+    torch.testing.assert_close(results(torch.float32), results(torch.float64), rtol=5e-6, atol=0)
+
+
 def test_raw_lists_skip_large_indices_clamp_negative_ones_and_need_not_be_transposes(randn):
     graph = RouteGraph([-3, 2, 4, 99], [1, 2, -5, 2**40, 1], [0, 3, 1], [3, -1, 2])
     reads = float64_ops.edge_counts([0, 1, 2], [1, 0, 1], 3, 2)

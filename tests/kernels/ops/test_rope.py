@@ -7,6 +7,7 @@ import torch
 import float64_ops
 from kernel_checks import AWKWARD, assert_close, assert_matches, every_dtype, relaid, seeded_cases
 from tribe_kernels import rope, rope_tables
+from tribe_kernels.ops.rope.op import reference
 
 pytestmark = pytest.mark.usefixtures("guarded_outputs")
 
@@ -32,6 +33,15 @@ def test_36_pairs_of_144_channels_turn_and_the_rest_pass_untouched(randn, dtype)
     y = rope(x, cos, sin)
     assert torch.equal(y[..., 72:], x[..., 72:])
     assert y.stride() == x.stride()
+
+
+@pytest.mark.parametrize("extreme", [3e38, math.inf, -math.inf, math.nan])
+def test_an_extreme_value_reaches_only_its_pair(randn, extreme):
+    x, (cos, sin) = randn(1, 2, 3, 12), rope_tables(3, 8, start=1)
+    x[0, 0, 1, 2] = x[0, 1, 2, 9] = extreme
+    got = rope(x, cos.to(x.device), sin.to(x.device))
+    torch.testing.assert_close(got.cpu(), reference(x.cpu(), cos, sin, False), equal_nan=True)
+    assert (got.abs() < 10).logical_not().nonzero().tolist() == [[0, 0, 1, 2], [0, 0, 1, 6], [0, 1, 2, 9]]
 
 
 def test_the_gradient_has_a_gradient(randn):

@@ -7,6 +7,7 @@ import torch
 import float64_ops
 from kernel_checks import AWKWARD, assert_close, assert_matches, every_dtype, relaid, seeded_cases
 from tribe_kernels import scale_norm
+from tribe_kernels.ops.norm.op import backward_reference, reference
 
 pytestmark = pytest.mark.usefixtures("guarded_outputs")
 
@@ -42,6 +43,16 @@ def test_nan_spoils_its_whole_row_and_no_other(randn):
     x = randn(3, 20)
     x[1, 4] = math.nan
     assert scale_norm(x, 1.0).isnan().sum(1).tolist() == [0, 20, 0]
+
+
+@pytest.mark.parametrize("extreme", [1e18, 1e30, math.inf, -math.inf])
+def test_an_extreme_value_gives_what_the_reference_gives(randn, extreme):
+    x, dy, g = randn(3, 20), randn(3, 20), randn()
+    x[1, 4] = dy[2, 7] = extreme
+    y = scale_norm(x.requires_grad_(), g)
+    torch.testing.assert_close(y, reference(x, g), rtol=5e-6, atol=1e-5, equal_nan=True)
+    (dx,) = torch.autograd.grad(y, x, dy)
+    torch.testing.assert_close(dx, backward_reference(dy, x, g)[0], rtol=5e-6, atol=1e-5, equal_nan=True)
 
 
 def test_a_broadcast_gradient(randn):

@@ -7,7 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels._common.layout import advance, block_for, byte_strides, cdiv, dense_rows
+from tribe_kernels._common.alignment import vector_strides
+from tribe_kernels._common.layout import block_for, cdiv, dense_rows
 from tribe_kernels._common.tiles import Tiles
 
 
@@ -33,7 +34,7 @@ def _store(
     tl.store(rows_ptr + columns, tile, mask=inside & (columns < D))
 
 
-@triton.jit(do_not_specialize=["n_rows"])
+@triton.jit(do_not_specialize=["x_stride", "n_rows"])
 def _scale_norm_kernel(
     x_ptr: tl.tensor,
     g_ptr: tl.tensor,
@@ -41,12 +42,13 @@ def _scale_norm_kernel(
     x_stride: tl.tensor,
     n_rows: tl.tensor,
     D: tl.constexpr,
+    VECTOR: tl.constexpr,  # the unit of the strides, in channels
     BLOCK_M: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
     blocks: tl.constexpr = (D + BLOCK_D - 1) // BLOCK_D
     rows = tl.program_id(0).to(tl.int64) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
-    x_ptr, y_ptr, inside = advance(x_ptr, rows, x_stride), y_ptr + rows * D, rows < n_rows
+    x_ptr, y_ptr, inside = x_ptr + rows * x_stride * VECTOR, y_ptr + rows * D, rows < n_rows
     gain = tl.load(g_ptr).to(tl.float32)
     x = _load(x_ptr, inside, 0, D, BLOCK_D)
     squares = x * x
@@ -59,7 +61,7 @@ def _scale_norm_kernel(
         _store(y_ptr, inside, block, _load(x_ptr, inside, block, D, BLOCK_D) * factor, D)
 
 
-@triton.jit(do_not_specialize=["n_rows"])
+@triton.jit(do_not_specialize=["dy_stride", "x_stride", "n_rows"])
 def _scale_norm_backward_kernel(
     dy_ptr: tl.tensor,
     x_ptr: tl.tensor,
@@ -70,12 +72,13 @@ def _scale_norm_backward_kernel(
     x_stride: tl.tensor,
     n_rows: tl.tensor,
     D: tl.constexpr,
+    VECTOR: tl.constexpr,  # the unit of the strides, in channels
     BLOCK_M: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
     blocks: tl.constexpr = (D + BLOCK_D - 1) // BLOCK_D
     rows = tl.program_id(0).to(tl.int64) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
-    dy_ptr, x_ptr = advance(dy_ptr, rows, dy_stride), advance(x_ptr, rows, x_stride)
+    dy_ptr, x_ptr = dy_ptr + rows * dy_stride * VECTOR, x_ptr + rows * x_stride * VECTOR
     dx_ptr, inside = dx_ptr + rows * D, rows < n_rows
     gain = tl.load(g_ptr).to(tl.float32)
     x, dy = _load(x_ptr, inside, 0, D, BLOCK_D), _load(dy_ptr, inside, 0, D, BLOCK_D)
@@ -109,8 +112,18 @@ def forward(x: Tensor, g: Tensor, y: Tensor) -> None:
     """Write ScaleNorm of x into `y`."""
     x = _as_matrix(x)
     (n_rows, width), tiles = x.shape, tiles_for(x.shape[1])
+    vector, strides = vector_strides(x)
     _scale_norm_kernel[(cdiv(n_rows, tiles.m),)](
-        x, g, y, *byte_strides(x), n_rows, D=width, BLOCK_M=tiles.m, BLOCK_D=tiles.n, **tiles.launch_options()
+        x,
+        g,
+        y,
+        *strides,
+        n_rows,
+        D=width,
+        VECTOR=vector,
+        BLOCK_M=tiles.m,
+        BLOCK_D=tiles.n,
+        **tiles.launch_options(),
     )
 
 
@@ -121,16 +134,17 @@ def backward(dy: Tensor, x: Tensor, g: Tensor, dx: Tensor, terms: Tensor) -> Non
         return
     dy, x = _as_matrix(dy), _as_matrix(x)
     (n_rows, width), tiles = x.shape, tiles_for(x.shape[1])
+    vector, strides = vector_strides(dy, x)
     _scale_norm_backward_kernel[(cdiv(n_rows, tiles.m),)](
         dy,
         x,
         g,
         dx,
         terms,
-        *byte_strides(dy),
-        *byte_strides(x),
+        *strides,
         n_rows,
         D=width,
+        VECTOR=vector,
         BLOCK_M=tiles.m,
         BLOCK_D=tiles.n,
         **tiles.launch_options(),

@@ -9,12 +9,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tribe_kernels._common.alignment import aligned
 from tribe_kernels._common.layout import block_for, cdiv
 from tribe_kernels._common.product import accumulate
 from tribe_kernels._common.tiles import Tiles
 
 # Kernels put this annotation in quotes, because Triton would try to compile a bare name.
 Csr = tuple[tl.tensor, tl.tensor, tl.tensor]  # offsets, neighbours, and how many neighbours
+Lists = tuple[tl.tensor, tl.tensor]  # without the count: in a tuple, Triton would specialise on its value
 
 
 @triton.jit
@@ -57,15 +59,17 @@ def _sum_states(
     return tl.where(n_edges > 0, total * factor.to(tl.float32), 0.0)  # zero even if the factor is NaN
 
 
-@triton.jit(do_not_specialize=["n_sources", "n_targets"])
+@triton.jit(do_not_specialize=["n_reads", "n_writes", "n_sources", "n_targets"])
 def _route_kernel(
     query_ptr: tl.tensor,
     value_ptr: tl.tensor,
     rho_ptr: tl.tensor,
     context_ptr: tl.tensor,
     next_ptr: tl.tensor,
-    reads: "Csr",
-    writes: "Csr",
+    read_lists: "Lists",
+    n_reads: tl.tensor,
+    write_lists: "Lists",
+    n_writes: tl.tensor,
     decay: tl.tensor,
     n_sources: tl.tensor,
     n_targets: tl.tensor,
@@ -76,6 +80,7 @@ def _route_kernel(
     TOGETHER: tl.constexpr,
     SOURCES: tl.constexpr,  # sources whose outer products are summed by one `tl.dot`
 ) -> None:
+    reads, writes = (read_lists[0], read_lists[1], n_reads), (write_lists[0], write_lists[1], n_writes)
     blocks: tl.constexpr = (E + BLOCK_E - 1) // BLOCK_E
     sweep, node = tl.program_id(0) // (n_sources + n_targets), tl.program_id(0) % (n_sources + n_targets)
     batch, columns = (sweep // blocks).to(tl.int64), sweep % blocks * BLOCK_E + tl.arange(0, BLOCK_E)
@@ -114,15 +119,17 @@ def _route_kernel(
         tl.store(context_ptr + (batch * n_sources + source) * E + columns, context, mask=columns < E)
 
 
-@triton.jit(do_not_specialize=["n_sources", "n_targets"])
+@triton.jit(do_not_specialize=["n_reads", "n_writes", "n_sources", "n_targets"])
 def _query_grad_kernel(
     d_context_ptr: tl.tensor,
     d_next_ptr: tl.tensor,
     value_ptr: tl.tensor,
     rho_ptr: tl.tensor,
     d_query_ptr: tl.tensor,
-    reads: "Csr",
-    written: "Csr",
+    read_lists: "Lists",
+    n_reads: tl.tensor,
+    written_lists: "Lists",
+    n_writes: tl.tensor,
     n_sources: tl.tensor,
     n_targets: tl.tensor,
     L: tl.constexpr,
@@ -131,6 +138,7 @@ def _query_grad_kernel(
     BLOCK_E: tl.constexpr,
     TOGETHER: tl.constexpr,
 ) -> None:
+    reads, written = (read_lists[0], read_lists[1], n_reads), (written_lists[0], written_lists[1], n_writes)
     blocks: tl.constexpr = (L + BLOCK_L - 1) // BLOCK_L
     sweep, source = tl.program_id(0) // n_sources, tl.program_id(0) % n_sources
     batch, rows = (sweep // blocks).to(tl.int64), sweep % blocks * BLOCK_L + tl.arange(0, BLOCK_L)[:, None]
@@ -151,9 +159,9 @@ def tiles_for(latent: int, width: int) -> Tiles:
     return Tiles(block_for(latent, least=16, most=32), block_for(width, least=16, most=32), 4, warps=2)
 
 
-def _csr_argument(lists: list[Tensor]) -> tuple[Tensor, Tensor, int]:
-    """Return the kernel argument for the first CSR list in `lists`."""
-    return lists[0], lists[1], len(lists[1])
+def _csr_arguments(lists: list[Tensor]) -> tuple[tuple[Tensor, Tensor], int]:
+    """Return the kernel arguments for the first CSR list in `lists`."""
+    return (lists[0], lists[1]), len(lists[1])
 
 
 def route(
@@ -170,13 +178,11 @@ def route(
     (batch, n_targets, latent, width), n_sources = rho.shape, query.shape[1]
     tiles = tiles_for(latent, width)
     _route_kernel[(batch * cdiv(width, tiles.n) * (n_sources + n_targets),)](
-        query.contiguous(),
-        value.contiguous(),
-        rho.contiguous(),
+        *map(aligned, (query, value, rho)),
         context,
         next_rho,
-        _csr_argument(reads),
-        _csr_argument(writes),
+        *_csr_arguments(reads),
+        *_csr_arguments(writes),
         decay,
         n_sources,
         n_targets,
@@ -203,10 +209,10 @@ def query_grad(
     (batch, n_targets, latent, width), n_sources = rho.shape, value.shape[1]
     tiles = query_grad_tiles_for(latent, width)
     _query_grad_kernel[(batch * cdiv(latent, tiles.m) * n_sources,)](
-        *(tensor.contiguous() for tensor in (d_context, d_next, value, rho)),
+        *map(aligned, (d_context, d_next, value, rho)),
         d_query,
-        _csr_argument(reads),
-        _csr_argument(written),
+        *_csr_arguments(reads),
+        *_csr_arguments(written),
         n_sources,
         n_targets,
         L=latent,

@@ -4,23 +4,38 @@ A channel's partner is the other channel of its pair. A neighbouring thread load
 cache. Positions and channels are treated as one axis, so that a head of 144 channels leaves no thread idle.
 """
 
-import math
-
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from tribe_kernels._common.heads import Heads, heads_argument, position_pointers
+from tribe_kernels._common.alignment import aligned, vector_strides
 from tribe_kernels._common.layout import block_for, cdiv, dense_rows
 from tribe_kernels._common.tiles import Tiles
 
 
-@triton.jit(do_not_specialize=["n_heads", "length"])
+@triton.jit(
+    do_not_specialize=[
+        "x_batch",
+        "x_head",
+        "x_position",
+        "y_batch",
+        "y_head",
+        "y_position",
+        "n_heads",
+        "length",
+    ]
+)
 def _rope_kernel(
-    x: "Heads",
-    y: "Heads",
+    x_ptr: tl.tensor,
+    y_ptr: tl.tensor,
     cos_ptr: tl.tensor,
     sin_ptr: tl.tensor,
+    x_batch: tl.tensor,  # this and the next five are strides, in vectors
+    x_head: tl.tensor,
+    x_position: tl.tensor,
+    y_batch: tl.tensor,
+    y_head: tl.tensor,
+    y_position: tl.tensor,
     n_heads: tl.tensor,
     length: tl.tensor,
     D: tl.constexpr,
@@ -36,7 +51,7 @@ def _rope_kernel(
         tl.cdiv(n_heads, HEADS),
     )
     group, first = tl.program_id(0) // blocks, (tl.program_id(0) % blocks).to(tl.int64) * VECTORS
-    batch, head = group // groups, group % groups * HEADS
+    batch, head = (group // groups).to(tl.int64), group % groups * HEADS
     vectors = (first % per_position).to(tl.int32) + tl.arange(0, VECTORS)[:, None]
     positions = first // per_position + vectors // per_position
     channels = vectors % per_position * VECTOR + tl.arange(0, VECTOR)[None, :]
@@ -46,9 +61,11 @@ def _rope_kernel(
 
     cos = tl.load(cos_ptr + positions * PAIRS + pairs, mask=(positions < length) & rotated, other=1.0)
     sin = tl.load(sin_ptr + positions * PAIRS + pairs, mask=(positions < length) & rotated, other=0.0)
+    x_ptr += (batch * x_batch + positions * x_position) * VECTOR
+    y_ptr += (batch * y_batch + positions * y_position) * VECTOR
     loaded = ()
     for i in tl.static_range(HEADS):  # load everything first: no load can be moved ahead of a store
-        rows_ptr = position_pointers(x, batch, head + i, positions)
+        rows_ptr = x_ptr + (head + i).to(tl.int64) * x_head * VECTOR
         inside = positions < tl.where(head + i < n_heads, length, 0)
         values = tl.load(rows_ptr + channels, mask=inside, other=0.0)
         partner = tl.load(rows_ptr + partners, mask=inside & rotated, other=0.0)
@@ -57,7 +74,7 @@ def _rope_kernel(
     for i in tl.static_range(HEADS):
         values, partner, inside = loaded[i]
         result = values.to(tl.float32) * cos + partner.to(tl.float32) * sin
-        tl.store(position_pointers(y, batch, head + i, positions) + channels, result, mask=inside)
+        tl.store(y_ptr + (head + i).to(tl.int64) * y_head * VECTOR + channels, result, mask=inside)
 
 
 def tiles_for(n_heads: int, vector: int) -> Tiles:
@@ -69,13 +86,15 @@ def tiles_for(n_heads: int, vector: int) -> Tiles:
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, inverse: bool, y: Tensor) -> None:
     """Write the rotated x into `y`."""
     batch, n_heads, length, width = x.shape
-    vector = math.gcd(16 // x.element_size(), width)
+    x = dense_rows(x)
+    vector, strides = vector_strides(x, y)
     tiles = tiles_for(n_heads, vector)
     _rope_kernel[(batch * cdiv(n_heads, tiles.m) * cdiv(length * width // vector, tiles.n),)](
-        heads_argument(dense_rows(x)),
-        heads_argument(y),
-        cos.contiguous(),
-        sin.contiguous(),
+        x,
+        y,
+        aligned(cos),
+        aligned(sin),
+        *strides,
         n_heads,
         length,
         D=width,
