@@ -19,15 +19,21 @@ def rope(x, cos, sin):
     return torch.cat([turned.real, turned.imag, x[..., 2 * h :]], dim=-1)
 
 
-def attention(q, k, v, causal=False, scale=None):
+def attention(q, k, v, causal=False, scale=None, key_lengths=None):
     """Return the output, and the logsumexp with 0 in place of -inf."""
     m, n = q.shape[2], k.shape[2]
-    scores = torch.einsum("bhmd,bhnd->bhmn", q, k) * (q.shape[3] ** -0.5 if scale is None else scale)
     i, j = torch.arange(m, device=q.device)[:, None], torch.arange(n, device=q.device)
     visible = (j <= i + n - m) | (not causal)
+    if key_lengths is not None:
+        real = j < key_lengths[:, None, None, None]
+        visible, k, v = visible & real, k.where(real.mT, 0), v.where(real.mT, 0)
+    shared = torch.arange(q.shape[1], device=q.device) * k.shape[1] // max(1, q.shape[1])
+    scores = torch.einsum("bhmd,bhnd->bhmn", q, k[:, shared]) * (
+        q.shape[3] ** -0.5 if scale is None else scale
+    )
     sees = visible.any(-1, keepdim=True)
     scores = scores.masked_fill(~visible & sees, -math.inf)
-    return (scores.softmax(-1) * sees) @ v, scores.logsumexp(-1).where(sees[:, 0], 0)
+    return (scores.softmax(-1) * sees) @ v[:, shared], scores.logsumexp(-1).where(sees[..., 0], 0)
 
 
 def grouped_matmul(x, weight, row_experts):

@@ -61,6 +61,16 @@ def cases(device):
     ]:
         attention = partial(tk.attention, causal=causal)
         add(f"attention {dtype} {width} {length}", attention, *3 * [(1, 2, length, width)], dtype=dtype)
+    for dtype, length in [(torch.bfloat16, 70), (torch.bfloat16, 520), (torch.float32, 40)]:
+        lengths = torch.tensor([0, length - 3, length + 9], device=device)
+        padded = partial(tk.attention, causal=length > 100, key_lengths=lengths)
+        add(
+            f"padded attention {dtype} {length}",
+            padded,
+            (3, 4, length, 111),
+            *2 * [(3, 2, length, 111)],
+            dtype=dtype,
+        )
     for dtype, rows in [
         (torch.bfloat16, 67),
         (torch.bfloat16, 401),

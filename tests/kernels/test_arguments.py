@@ -29,9 +29,14 @@ WRONG_VALUES = {
     "rotary_dim must be even": lambda: tk.rope_tables(3, 5),
     "base must be positive, got 0": lambda: tk.RotaryEmbedding(4, base=0),
     "q must be [batch, heads, queries, channels], got [3, 8]": lambda: tk.attention(f(3, 8), HEADS, HEADS),
-    "k must be [1, 2, keys, 8] to match q, got [1, 1, 3, 8]": lambda: tk.attention(
-        HEADS, f(1, 1, 3, 8), HEADS
+    "k must be [1, heads, keys, 8] to match q, got [1, 2, 3, 4]": lambda: tk.attention(
+        HEADS, f(1, 2, 3, 4), HEADS
     ),
+    "the heads of k must divide those of q, got 2 and 3": lambda: tk.attention(f(1, 3, 3, 8), HEADS, HEADS),
+    "key_lengths must be [1] to match q, got [2]": lambda: tk.attention(
+        HEADS, HEADS, HEADS, key_lengths=f(2).long()
+    ),
+    "n_kv_heads must divide n_heads, got 3 and 4": lambda: tk.SelfAttention(8, 4, n_kv_heads=3),
     "v must be [1, 2, 3, channels] to match k, got [1, 2, 4, 8]": lambda: tk.attention(
         HEADS, HEADS, f(1, 2, 4, 8)
     ),
@@ -83,6 +88,7 @@ WRONG_TYPES = {
     "x must be float32, float16, bfloat16 or float64, got torch.int64": lambda: tk.scale_norm(i(3), 1.0),
     "g must be a Python number, got NoneType": lambda: tk.scale_norm(f(3), None),
     "v must be torch.float32 to match q, got torch.float16": lambda: tk.attention(HEADS, HEADS, HEADS.half()),
+    "key_lengths must be int64": lambda: tk.attention(HEADS, HEADS, HEADS, key_lengths=f(1)),
     "scale must be a Python number, got Tensor": lambda: tk.attention(HEADS, HEADS, HEADS, scale=f()),
     "weight must be torch.float16 to match x": lambda: tk.grouped_matmul(f(3, 8).half(), f(2, 4, 8), i(3)),
     "row_experts must be int64, int32": lambda: tk.grouped_matmul(f(3, 8), f(2, 4, 8), f(3)),

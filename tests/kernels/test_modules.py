@@ -80,6 +80,19 @@ def test_autocast_does_not_reach_inside_a_reference():
     assert torch.equal(context, tk.rho_route(*inputs)[0])
 
 
+def test_self_attention_with_shared_key_heads_treats_a_padded_sequence_as_if_alone(randn, served):
+    module = tk.SelfAttention(32, 4, n_kv_heads=2, causal=True, rotary=tk.RotaryEmbedding(8), device=served)
+    x, lengths = randn(3, 9, 32), torch.tensor([9, 4, 0], device=served)
+    x[1, 4:], x[2] = torch.nan, torch.inf
+    out = module(x.requires_grad_(), key_lengths=lengths)
+    assert out.isfinite().all()
+    assert module.qkv.weight.shape == (32 + 2 * 16, 32)
+    alone = torch.cat([module(x[:1])[0], module(x[1:2, :4])[0]])
+    padded, inputs = torch.cat([out[0], out[1, :4]]), [x, *module.parameters()]
+    torch.testing.assert_close(padded, alone)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), inputs) for y in (padded, alone)))
+
+
 def test_self_attention(randn):
     def formula(x, qkv, output):
         q, k, v = (x @ qkv.T).view(2, 19, 3, 2, 16).permute(2, 0, 3, 1, 4)

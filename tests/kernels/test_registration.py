@@ -11,7 +11,17 @@ from torch.utils._pytree import tree_map_only
 import tribe_kernels as tk
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-NAMES = ["scale_norm", "rope", "attention", "grouped_matmul", "weight_grad", "routing", "moe", "rho_route"]
+NAMES = [
+    "scale_norm",
+    "rope",
+    "attention",
+    "padded_attention",
+    "grouped_matmul",
+    "weight_grad",
+    "routing",
+    "moe",
+    "rho_route",
+]
 
 
 def call(name, n=5, dtype=torch.float32, device=DEVICE):
@@ -40,10 +50,16 @@ def call(name, n=5, dtype=torch.float32, device=DEVICE):
     def attention(*qkv):
         return tk.attention(*(x.transpose(1, 2) for x in qkv), causal=True, return_lse=True)
 
+    lengths = torch.tensor([3, 1], device=device)
+
+    def padded_attention(*qkv):
+        return tk.attention(*(x.transpose(1, 2) for x in qkv), key_lengths=lengths)
+
     function, *shapes = {
         "scale_norm": (tk.scale_norm, (n, 8), (1,)),
         "rope": (lambda x, cos, sin: tk.rope(x.transpose(1, 2), cos, sin), (2, n, 3, 8), (n, 3), (n, 3)),
         "attention": (attention, (2, n, 3, 8), (2, n + 1, 3, 8), (2, n + 1, 3, 4)),
+        "padded_attention": (padded_attention, (2, n, 4, 8), (2, n, 2, 8), (2, n, 2, 4)),
         "grouped_matmul": (lambda x, w: tk.grouped_matmul(x, w, ids[: x.shape[0]]), (n, 8), (3, 16, 8)),
         "weight_grad": (
             lambda x, dy: tk.grouped_matmul_weight_grad(x, dy, offsets) * x.sum(),

@@ -70,6 +70,15 @@ def load_parts(rows_ptr: tl.tensor, inside: tl.tensor, WIDTH: tl.constexpr) -> "
 
 
 @triton.jit
+def load_block(
+    x: "Heads", batch: tl.tensor, head: tl.tensor, positions: tl.tensor, end: tl.tensor, WIDTH: tl.constexpr
+) -> "Parts":
+    """Load these positions of one head, with zeros for those from `end` on."""
+    rows = positions[:, None]
+    return load_parts(position_pointers(x, batch, head, rows), rows < end, WIDTH)  # type: ignore[no-any-return]
+
+
+@triton.jit
 def stream_parts(
     x: "Heads",
     main: tl.tensor | None,
@@ -95,7 +104,7 @@ def stream_parts(
 def store_parts(rows_ptr: tl.tensor, inside: tl.tensor, parts: "Parts", WIDTH: tl.constexpr) -> None:
     """Store the parts of each row for which `inside` is true."""
     for i in tl.static_range(len(parts)):
-        channels = i * _main_width(WIDTH) + tl.arange(0, parts[i].shape[1])[None, :]
+        channels = i * parts[0].shape[1] + tl.arange(0, parts[i].shape[1])[None, :]
         tl.store(rows_ptr + channels, parts[i], mask=inside & (channels < WIDTH))
 
 

@@ -12,16 +12,35 @@ def dense_rows(x: Tensor) -> Tensor:
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
-def byte_strides(x: Tensor) -> tuple[int, ...]:
-    """Return the strides in bytes of all axes except the last.
+def has_aligned_rows(x: Tensor) -> bool:
+    """Return whether each row along the last axis is contiguous, and starts and ends on 16 bytes."""
+    *steps, last = x.stride()
+    return last == 1 and math.gcd(x.data_ptr(), math.gcd(x.shape[-1], *steps) * x.element_size()) % 16 == 0
 
-    Triton notices which integer arguments are multiples of 16. In bytes, those are exactly the strides that
-    allow its widest loads.
+
+def aligned_rows(x: Tensor) -> Tensor:
+    """Return x itself if it has aligned rows, and otherwise a copy whose rows are widened with zeros."""
+    if has_aligned_rows(x):
+        return x
+    *sizes, width = x.shape
+    copy = x.new_zeros(*sizes, width + -width % (16 // x.element_size()))
+    copy[..., :width] = x
+    return copy
+
+
+def byte_strides(x: Tensor) -> tuple[int, ...]:
+    """Return the strides in bytes of all axes except the last, for `advance`.
+
+    Triton compiles a kernel anew for each choice of which integers are multiples of 16. In bytes, those are
+    the strides that allow its widest loads. Rows of an odd size give such strides at some lengths and not at
+    others, so theirs are all made odd. `advance` rounds that away.
     """
-    sizes, strides = x.shape[:-1], x.stride()[:-1]
-    return tuple(
-        0 if size == 1 else step * x.element_size() for size, step in zip(sizes, strides, strict=True)
-    )
+    size = x.element_size()
+    if x.shape[-1] * size % 16:
+        return tuple(
+            (step * size if n > 1 else size) + 1 for n, step in zip(x.shape[:-1], x.stride(), strict=False)
+        )
+    return tuple(step * size if n > 1 else 0 for n, step in zip(x.shape[:-1], x.stride(), strict=False))
 
 
 @triton.jit

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import importlib.util
+import inspect
 import pkgutil
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +33,16 @@ def kernels_run_on(device: torch.device) -> bool:
 def _import_launcher(name: str) -> Callable[..., None]:
     """Import a launcher on first use, so that the package works without Triton."""
     return pkgutil.resolve_name(f"tribe_kernels.ops.{name}")  # type: ignore[no-any-return]
+
+
+_this_thread = threading.local()
+
+
+def _bind_cuda_context(device: torch.device) -> None:
+    """Run a kernel, which gives a new thread its CUDA context. Building a TMA descriptor needs one."""
+    if not hasattr(_this_thread, "has_context"):
+        torch.zeros(1, device=device)
+        _this_thread.has_context = True
 
 
 def _as_tuple(tensors: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -63,7 +75,10 @@ def define_op(
     so that the kernel, the reference and the compiler all agree on their dtypes and strides.
     """
 
+    defaults = tuple(parameter.default for parameter in inspect.signature(reference).parameters.values())
+
     def run(*arguments: Any) -> Any:
+        arguments += defaults[len(arguments) :]  # PyTorch drops last arguments that equal their defaults
         device, result = arguments[0].device, allocate(*arguments)
         outputs = _as_tuple(result)
         if not any(map(Tensor.numel, outputs)):
@@ -71,6 +86,7 @@ def define_op(
         is_float64 = torch.float64 in [a.dtype for a in arguments if isinstance(a, Tensor)]
         if kernels_run_on(device) and not is_float64 and fits(*arguments):
             with torch.cuda.device_of(arguments[0]):  # Triton launches on the current device
+                _bind_cuda_context(device)
                 _import_launcher(launcher)(*arguments, *outputs)
         else:
             widened = [

@@ -33,6 +33,7 @@ class Tiles:
     tma_out: bool = False  # store the finished tile with TMA too
     early: bool = False  # before the product, start loading what is needed after it
     halves: bool = False  # finish the tile in two halves, which need less shared memory and fewer registers
+    fixed_reference: bool = False  # in attention, first try without tracking the highest score
     chained: bool = False  # start setting up while the previous kernel finishes, on sm_90 and later
 
     def n_programs(self, n_tiles: int, device: torch.device) -> int:

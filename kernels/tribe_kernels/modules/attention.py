@@ -10,7 +10,7 @@ from tribe_kernels._common.arguments import (
 )
 from tribe_kernels.modules.arguments import Device
 from tribe_kernels.modules.rope import RotaryEmbedding
-from tribe_kernels.ops.attention.op import MAX_HEAD_DIM, attention
+from tribe_kernels.ops.attention.op import MAX_HEAD_DIM, attention, check_key_lengths
 from tribe_kernels.ops.rope.op import rope
 
 
@@ -23,6 +23,8 @@ class SelfAttention(nn.Module):
         The number of input and output channels.
     n_heads : int
         The number of heads. It must divide `dim`, into heads of at most 256 channels.
+    n_kv_heads : int or None
+        The number of key and value heads, which must divide `n_heads`. By default there are as many.
     causal : bool
         If True, each position attends only to itself and to earlier positions.
     rotary : RotaryEmbedding or None
@@ -45,13 +47,17 @@ class SelfAttention(nn.Module):
         dim: int,
         n_heads: int,
         *,
+        n_kv_heads: int | None = None,
         causal: bool = False,
         rotary: RotaryEmbedding | None = None,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        check_counts(dim=dim, n_heads=n_heads)
+        n_kv_heads = n_heads if n_kv_heads is None else n_kv_heads
+        check_counts(dim=dim, n_heads=n_heads, n_kv_heads=n_kv_heads)
+        if n_heads % n_kv_heads:
+            raise ValueError(f"n_kv_heads must divide n_heads, got {n_kv_heads} and {n_heads}")
         if dim % n_heads or dim // n_heads > MAX_HEAD_DIM:
             raise ValueError(
                 f"dim must split into n_heads equal heads of at most {MAX_HEAD_DIM}, got {dim} and {n_heads}"
@@ -63,16 +69,26 @@ class SelfAttention(nn.Module):
                 f"rotary_dim must be at most the head width, {dim // n_heads}, got {rotary.rotary_dim}"
             )
         self.n_heads, self.causal, self.rotary = n_heads, causal, rotary
-        self.qkv = nn.Linear(dim, 3 * dim, bias=False, device=device, dtype=dtype)
+        self.qkv = nn.Linear(
+            dim, dim + 2 * n_kv_heads * (dim // n_heads), bias=False, device=device, dtype=dtype
+        )
         self.output = nn.Linear(dim, dim, bias=False, device=device, dtype=dtype)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @property
+    def n_kv_heads(self) -> int:
+        """The number of key and value heads."""
+        return (self.qkv.out_features * self.n_heads // self.qkv.in_features - self.n_heads) // 2
+
+    def forward(self, x: Tensor, key_lengths: Tensor | None = None) -> Tensor:
         """Apply attention within each sequence.
 
         Parameters
         ----------
         x : Tensor
             The sequences, `[B, N, dim]`.
+        key_lengths : Tensor or None
+            For a padded batch, the length of each sequence: integers, `[B]`. Later rows of `x` are taken to
+            be zeros and are not attended to, so what they hold reaches no result and no gradient.
 
         Returns
         -------
@@ -81,12 +97,19 @@ class SelfAttention(nn.Module):
         """
         check_floats(x=x)
         check_shape("x", x, "batch", "positions", self.qkv.in_features)
-        q, k, v = (part.transpose(1, 2) for part in self.qkv(x).unflatten(2, (3, self.n_heads, -1)).unbind(2))
+        if key_lengths is not None:
+            check_key_lengths(key_lengths, x=x)
+            x = x.where((torch.arange(x.shape[1], device=x.device) < key_lengths[:, None])[..., None], 0)
+        counts = [self.n_heads, self.n_kv_heads, self.n_kv_heads]
+        q, k, v = (
+            part.transpose(1, 2) for part in self.qkv(x).unflatten(2, (sum(counts), -1)).split(counts, dim=2)
+        )
         if self.rotary is not None:
             cos, sin = self.rotary.tables(q)
             q, k = rope(q, cos, sin), rope(k, cos, sin)
-        out: Tensor = self.output(attention(q, k, v, causal=self.causal).transpose(1, 2).flatten(2))
+        mixed = attention(q, k, v, causal=self.causal, key_lengths=key_lengths)
+        out: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
         return out
 
     def extra_repr(self) -> str:
-        return f"n_heads={self.n_heads}, causal={self.causal}"
+        return f"n_heads={self.n_heads}, n_kv_heads={self.n_kv_heads}, causal={self.causal}"

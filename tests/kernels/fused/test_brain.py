@@ -131,7 +131,9 @@ def assert_attention(q, k, v, tiles):
     """Check the kernel as the brain encoder launches it, writing the heads side by side."""
     batch, heads, n_queries, head_dim = q.shape
     out = q.new_empty(batch, n_queries, heads, head_dim).transpose(1, 2)
-    attention_forward(q, k, v, causal=False, scale=head_dim**-0.5, out=out, lse=None, tiles=tiles)
+    attention_forward(
+        q, k, v, causal=False, scale=head_dim**-0.5, key_lengths=None, out=out, lse=None, tiles=tiles
+    )
     expected = torch.softmax(q.double() @ k.double().mT * head_dim**-0.5, dim=-1) @ v.double()
     assert_close(out, expected, q.dtype)
 

@@ -17,6 +17,7 @@ from kernel_checks import (
     seeded_cases,
 )
 from tribe_kernels import attention
+from tribe_kernels._common.tiles import Tiles
 
 pytestmark = pytest.mark.usefixtures("guarded_outputs")
 
@@ -97,7 +98,6 @@ def test_any_scale(randn, scale):
 
 
 def test_any_scale_includes_a_large_negative_one(randn):
-    """Only whole blocks without a mask take their maximum before scaling, so use 64 keys and no mask."""
     q, k, v = (randn(1, 1, 64, 16, dtype=torch.half) for _ in range(3))
     expected, _ = float64_ops.attention(q.double(), k.double(), v.double(), scale=-10)
     # The weights and the output are each rounded once.
@@ -144,3 +144,108 @@ def test_agrees_with_sdpa_and_merges_heads_without_a_copy(randn):
 )
 def test_empty(randn, batch, heads, m, n):
     check(*(randn(batch, heads, length, 16, dtype=torch.half) for length in (m, n, n)), causal=True)
+
+
+@on_every_card
+@seeded_cases(12)
+def test_shared_key_heads_and_padded_batches(randn, served, seed, dtype):
+    rng = random.Random(seed)
+    (m, n, d, width), (n_heads, n_key_heads) = rng.choices(AWKWARD, k=4), rng.choice([(2, 1), (3, 1), (4, 2)])
+    shapes = (n_heads, m, d), (n_key_heads, n, d), (n_key_heads, n, width)
+    q, k, v = (relaid(randn(3, *shape, dtype=dtype), rng) for shape in shapes)
+    kind = rng.choice([torch.int64, torch.int32])
+    lengths = torch.tensor([rng.randint(1, n), rng.choice([0, -5]), n + rng.choice([0, 9])], dtype=kind)
+    check(q, k, v, causal=bool(seed % 2), key_lengths=lengths.to(served) if seed % 4 < 3 else None)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@every_dtype
+def test_a_long_padded_batch_with_shared_key_heads(randn, served, causal, dtype):
+    if served.type == "cpu" and dtype != torch.half:
+        pytest.skip("one type is enough for the slow interpreter")
+    q, k, v = (randn(2, *shape, 128, dtype=dtype) for shape in ((2, 70), (1, 530), (1, 530)))
+    check(q, k, v, causal=causal, key_lengths=torch.tensor([512, 77], device=served))
+
+
+@on_every_card
+@every_dtype
+@pytest.mark.parametrize(("causal", "n"), [(False, 90), (True, 90), (False, 512)])
+def test_what_the_padding_holds_changes_no_bit(randn, served, causal, n, dtype):
+    lengths = torch.tensor([0, 21, 64], device=served)
+    is_real = (torch.arange(n, device=served) < lengths[:, None])[:, None, :, None]
+    q, k, v = (randn(3, 1, length, 16, dtype=dtype) for length in (20, n, n))
+
+    def results(filler):
+        inputs = [
+            x.detach().requires_grad_() for x in (q, k.where(is_real, filler), v.where(is_real, filler))
+        ]
+        out, lse = attention(*inputs, causal=causal, key_lengths=lengths, return_lse=True)
+        incoming = torch.ones_like(out).index_fill(0, lengths[:1], filler)  # the first sequence has no keys
+        return out, lse, *torch.autograd.grad(out, inputs, incoming)
+
+    out, lse, dq, dk, dv = clean = results(0.0)
+    for filler in (math.nan, math.inf):
+        assert all(map(torch.equal, results(filler), clean))
+    assert not any(x.any() for x in (out[0], dq[0], dk.where(~is_real, 0), dv.where(~is_real, 0)))
+    assert (lse[0] == -math.inf).all()
+
+
+def test_padding_leaves_the_causal_mask_in_place(randn, served):
+    q, k, v = randn(1, 1, 3, 16, scale=0), randn(1, 1, 4, 16), torch.eye(4, device=served)[None, None]
+    out = attention(q, k, v, causal=True, key_lengths=torch.tensor([3], device=served))
+    torch.testing.assert_close(
+        out[0, 0].cpu(), torch.tensor([[1 / 2, 1 / 2, 0, 0], *2 * [[1 / 3, 1 / 3, 1 / 3, 0]]])
+    )
+
+
+@every_dtype
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("n", "causal"), [(64, False), (70, True), (576, False)])
+def test_huge_equal_scores_give_the_mean_of_the_values(randn, served, n, causal, sign, dtype):
+    # Equal scores come out equal on a CPU, and in fp32, only if their sums are exact.
+    size = 30_000 if served.type == "cuda" and dtype != torch.float32 else 7 * 2**12
+    q, k = (randn(1, 1, length, 64, dtype=dtype).fill_(size) for length in (64, n))
+    v = randn(1, 1, n, 64, dtype=dtype, scale=5000)
+    expected, _ = float64_ops.attention(q.double(), sign * k.double(), v.double(), causal)
+    assert_close(attention(q, sign * k, v, causal=causal), expected, dtype)
+
+
+@every_dtype
+@pytest.mark.parametrize("causal", [False, True])
+def test_an_infinite_key_that_no_query_chooses_spoils_no_key_or_value(randn, causal, dtype):
+    q, k, v = (randn(1, 1, 70, 16, dtype=dtype) for _ in range(3))
+    q[..., 0], k[0, 0, 5, 0] = -1, math.inf
+    wide = [x.double().requires_grad_() for x in (k, v)]
+    expected = torch.autograd.grad(float64_ops.attention(q.double(), *wide, causal)[0].sum(), wide)
+    narrow = [x.requires_grad_() for x in (k, v)]
+    for got, exact in zip(
+        torch.autograd.grad(attention(q, *narrow, causal=causal).sum(), narrow), expected, strict=True
+    ):
+        assert_close(got, exact, dtype, roundings=3, terms=0.25)
+
+
+@pytest.mark.parametrize("served", ["kernels"], indirect=True)
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    "trouble", [None, "a score far above", "the first scores far below", "huge values", "no keys"]
+)
+def test_a_fixed_reference_score_gives_way_when_it_must(randn, served, monkeypatch, trouble, causal):
+    from tribe_kernels.ops.attention import forward
+
+    dtype, choose = torch.bfloat16 if served.type == "cuda" else torch.float32, forward.passes_for
+    if served.type == "cpu":  # the interpreter has no bf16, and fp32 has the same range
+        tiles = Tiles(64, 128, fixed_reference=True)
+        monkeypatch.setattr(forward, "passes_for", lambda *given: choose(*given)._replace(forward=tiles))
+    q, k, v = (randn(1, 1, length, 64, dtype=dtype) for length in (70, 530, 530))
+    q[..., 0], k[..., 0] = 8, 0  # so that a key's first channel is added to its scores
+    if trouble == "a score far above":
+        k[0, 0, 300:302, 0] = 120
+    elif trouble == "the first scores far below":
+        k[0, 0, :16, 0] = -120
+    elif trouble == "huge values":
+        k[0, 0, 300, 0], v = 40, v * 1e30
+    lengths = torch.tensor([0 if trouble == "no keys" else 500], device=served)
+    out, lse = attention(q, k, v, causal=causal, key_lengths=lengths, return_lse=True)
+    expected, expected_lse = float64_ops.attention(q.double(), k.double(), v.double(), causal, None, lengths)
+    assert_close(out, expected, dtype, roundings=1 if served.type == "cuda" else 8)
+    assert_close(lse.where(lse > -math.inf, 0), expected_lse, torch.float32, roundings=4)

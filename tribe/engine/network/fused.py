@@ -127,7 +127,9 @@ class FusedLayer:
         mixed = qkv.new_empty(x.values.shape)  # the kernel writes the heads side by side
         out = mixed.view(len(q), self.rotation.steps, self.heads, -1).transpose(1, 2)
         scale = 1 / math.sqrt(q.shape[3])
-        attention_forward(q, k, v, causal=False, scale=scale, out=out, lse=None, tiles=plan.attention)
+        attention_forward(
+            q, k, v, causal=False, scale=scale, key_lengths=None, out=out, lse=None, tiles=plan.attention
+        )
         x = residual_linear(mixed, self.output, None, x, self.skips[0], tiles=plan.output)
         wide = norm_linear_gelu(x, self.gains[1], self.up[0], self.up[1], tiles=plan.up)
         return residual_linear(wide, self.down[0], self.down[1], x, self.skips[1], tiles=plan.down)

@@ -3,6 +3,7 @@
 With P the softmax weights, let δ = Σ d_out∘out - d_lse and dS = P∘(d_out·vᵀ - δ).
 The first pass, over blocks of queries, stores δ and computes dq = scale·dS·k.
 The second, over blocks of keys, holds P and dS transposed and computes dk = scale·dSᵀ·q and dv = Pᵀ·d_out.
+It sums over all the query heads that share a key head.
 """
 
 import triton
@@ -15,6 +16,7 @@ from tribe_kernels._common.heads import (
     add_weighted,
     heads_argument,
     inner_products,
+    load_block,
     load_parts,
     part_descriptors,
     position_pointers,
@@ -23,9 +25,17 @@ from tribe_kernels._common.heads import (
     stream_parts,
     zero_parts,
 )
-from tribe_kernels._common.layout import cdiv, dense_rows, tma_can_access
+from tribe_kernels._common.layout import aligned_rows, cdiv, tma_can_access
 from tribe_kernels._common.tiles import Tiles
-from tribe_kernels.ops.attention.blocks import LOG2_E, edge_options, key_bounds, passes_for, program_block
+from tribe_kernels.ops.attention.blocks import (
+    LOG2_E,
+    count_keys,
+    edge_blocks,
+    key_bounds,
+    last_key_seen,
+    passes_for,
+    program_block,
+)
 
 
 @triton.jit
@@ -54,6 +64,26 @@ def _add_key_block(
     return add_weighted(dq, weights * (inner_products(d_out, v) - delta[:, None]), k)  # type: ignore[no-any-return]
 
 
+@triton.jit
+def _add_edge_keys(
+    resident: "tuple[Parts, Parts, tl.tensor, tl.tensor]",
+    source: "tuple[Heads, Heads, tl.tensor, tl.tensor, tl.tensor]",
+    keys: tl.tensor,
+    last_seen: tl.tensor,
+    scale: tl.tensor,
+    dq: "Parts",
+    D: tl.constexpr,
+    V: tl.constexpr,
+) -> "Parts":
+    """Load keys that may reach into the padding or past the end, and add their terms to dq."""
+    k, v, batch, head, n_real = source
+    k_block, v_block = (
+        load_block(k, batch, head, keys, n_real, D),
+        load_block(v, batch, head, keys, n_real, V),
+    )
+    return _add_key_block(resident, k_block, v_block, keys[None, :] <= last_seen[:, None], scale, dq)  # type: ignore[no-any-return]
+
+
 @triton.jit(do_not_specialize=["n_heads", "n_queries", "n_keys"])
 def _by_queries_kernel(
     q: "Heads",
@@ -65,6 +95,7 @@ def _by_queries_kernel(
     d_lse_ptr: tl.tensor | None,
     lse_ptr: tl.tensor,
     delta_ptr: tl.tensor,
+    lengths_ptr: tl.tensor | None,
     k_main: tl.tensor | None,
     k_tail: tl.tensor | None,
     v_main: tl.tensor | None,
@@ -75,46 +106,53 @@ def _by_queries_kernel(
     scale: tl.tensor,
     D: tl.constexpr,
     V: tl.constexpr,
+    DK_WIDTH: tl.constexpr,
+    DV_WIDTH: tl.constexpr,
+    GROUP: tl.constexpr,
     CAUSAL: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
-    EDGE: tl.constexpr,
     EARLY: tl.constexpr,
+    LATE: tl.constexpr,
 ) -> None:
     batch, head, first_query = program_block(n_queries, n_heads, BLOCK_M, CAUSAL)
-    rows = first_query + tl.arange(0, BLOCK_M)
-    queries, entries = rows[:, None], (batch * n_heads + head).to(tl.int64) * n_queries + rows
-    inside, last_seen = queries < n_queries, queries + (n_keys - n_queries)
-    unmasked_end, edge, end = key_bounds(first_query, n_queries, n_keys, BLOCK_M, BLOCK_N, CAUSAL)
+    rows, key_head = first_query + tl.arange(0, BLOCK_M), head // GROUP
+    lead, n_real = n_keys - n_queries, count_keys(lengths_ptr, batch, n_keys)
+    last_seen = last_key_seen(rows, lead, n_real, CAUSAL)
+    unmasked_end, edge, end = key_bounds(first_query, lead, n_real, BLOCK_M, BLOCK_N, CAUSAL)
+    entries = (batch * n_heads + head).to(tl.int64) * n_queries + rows
+    counts = (rows < n_queries) & (
+        last_seen >= 0
+    )  # the incoming gradient of a query without keys is often NaN
 
-    q_block = load_parts(position_pointers(q, batch, head, queries), inside, D)
-    d_out_block = load_parts(position_pointers(d_out, batch, head, queries), inside, V)
-    out_block = load_parts(position_pointers(out, batch, head, queries), inside, V)
-    lse = tl.load(lse_ptr + entries, mask=rows < n_queries, other=0.0)
+    q_block = load_block(q, batch, head, rows, n_queries, D)
+    d_out_block = load_parts(position_pointers(d_out, batch, head, rows[:, None]), counts[:, None], V)
+    out_block = load_block(out, batch, head, rows, n_queries, V)
+    lse = tl.load(lse_ptr + entries, mask=counts, other=0.0)
     delta = tl.zeros((BLOCK_M,), tl.float32)
     for i in tl.static_range(len(out_block)):
         delta += tl.sum(out_block[i].to(tl.float32) * d_out_block[i].to(tl.float32), 1)
     if d_lse_ptr is not None:
-        delta -= tl.load(d_lse_ptr + entries, mask=rows < n_queries, other=0.0)
+        delta -= tl.load(d_lse_ptr + entries, mask=counts, other=0.0)
     tl.store(delta_ptr + entries, delta, mask=rows < n_queries)
 
     resident, totals = (q_block, d_out_block, lse, delta), zero_parts(BLOCK_M, D)
-    if EDGE:  # noqa: SIM102 (this test is made at compile time, the next at run time)
-        if EARLY or end > edge:
-            keys = edge + tl.arange(0, EDGE)
-            k_edge = load_parts(position_pointers(k, batch, head, keys[:, None]), keys[:, None] < n_keys, D)
-            v_edge = load_parts(position_pointers(v, batch, head, keys[:, None]), keys[:, None] < n_keys, V)
-            seen = keys[None, :] <= (last_seen if CAUSAL else n_keys - 1)
-            totals = _add_key_block(resident, k_edge, v_edge, seen, scale, totals)
+    source = k, v, batch, key_head, n_real
+    if EARLY:
+        totals = _add_edge_keys(resident, source, edge + tl.arange(0, EARLY), last_seen, scale, totals, D, V)
+    if end > edge + EARLY:
+        keys = edge + EARLY + tl.arange(0, LATE)
+        totals = _add_edge_keys(resident, source, keys, last_seen, scale, totals, D, V)
     for diagonal in tl.static_range(2 if CAUSAL else 1):
         for first in range(
             unmasked_end if diagonal else 0, tl.minimum(end, edge) if diagonal else unmasked_end, BLOCK_N
         ):
-            k_block = stream_parts(k, k_main, k_tail, batch, head, first, BLOCK_N, D)
-            v_block = stream_parts(v, v_main, v_tail, batch, head, first, BLOCK_N, V)
-            visible = first + tl.arange(0, BLOCK_N)[None, :] <= last_seen if diagonal else None
+            k_block = stream_parts(k, k_main, k_tail, batch, key_head, first, BLOCK_N, D)
+            v_block = stream_parts(v, v_main, v_tail, batch, key_head, first, BLOCK_N, V)
+            visible = first + tl.arange(0, BLOCK_N)[None, :] <= last_seen[:, None] if diagonal else None
             totals = _add_key_block(resident, k_block, v_block, visible, scale, totals)
-    store_parts(position_pointers(dq, batch, head, queries), inside, scale_parts(totals, scale), D)
+    dq_ptr = position_pointers(dq, batch, head, rows[:, None])
+    store_parts(dq_ptr, rows[:, None] < n_queries, scale_parts(totals, scale), DK_WIDTH)
 
 
 @triton.jit
@@ -137,6 +175,52 @@ def _add_query_block(
     return add_weighted(dk, weights * (d_weights - delta[None, :]), q), dv
 
 
+@triton.jit
+def _add_edge_queries(
+    resident: "tuple[Parts, Parts]",
+    source: "tuple[Heads, Heads, tl.tensor, tl.tensor, tl.tensor, tl.tensor, tl.tensor]",
+    rows: tl.tensor,
+    first_to_see: tl.tensor | None,
+    scale: tl.tensor,
+    dk: "Parts",
+    dv: "Parts",
+    D: tl.constexpr,
+    V: tl.constexpr,
+) -> tuple["Parts", "Parts"]:
+    """Load queries that may reach past the end, and add their terms to dk and dv."""
+    q, d_out, lse_ptr, delta_ptr, batch, head, n_queries = source
+    visible = rows[None, :] < n_queries  # their zeros would give NaN with an infinite key
+    if first_to_see is not None:
+        visible &= rows[None, :] >= first_to_see
+    return _add_query_block(  # type: ignore[no-any-return]
+        resident,
+        load_block(q, batch, head, rows, n_queries, D),
+        load_block(d_out, batch, head, rows, n_queries, V),
+        tl.load(lse_ptr + rows, mask=rows < n_queries, other=0.0),
+        tl.load(delta_ptr + rows, mask=rows < n_queries, other=0.0),
+        visible,
+        scale,
+        dk,
+        dv,
+    )
+
+
+@triton.jit
+def _store_key_gradients(
+    rows_ptr: tl.tensor,
+    keys: tl.tensor,
+    n_real: tl.tensor,
+    n_keys: tl.tensor,
+    parts: "Parts",
+    WIDTH: tl.constexpr,
+) -> None:
+    """Store the gradients of a block of keys or values, with zeros for padding."""
+    kept = ()
+    for i in tl.static_range(len(parts)):
+        kept += (tl.where(keys < n_real, parts[i], 0.0),)  # type: ignore[assignment]
+    store_parts(rows_ptr, keys < n_keys, kept, WIDTH)
+
+
 @triton.jit(do_not_specialize=["n_heads", "n_queries", "n_keys"])
 def _by_keys_kernel(
     q: "Heads",
@@ -147,6 +231,7 @@ def _by_keys_kernel(
     dv: "Heads",
     lse_ptr: tl.tensor,
     delta_ptr: tl.tensor,
+    lengths_ptr: tl.tensor | None,
     q_main: tl.tensor | None,
     q_tail: tl.tensor | None,
     d_out_main: tl.tensor | None,
@@ -157,65 +242,67 @@ def _by_keys_kernel(
     scale: tl.tensor,
     D: tl.constexpr,
     V: tl.constexpr,
+    DK_WIDTH: tl.constexpr,
+    DV_WIDTH: tl.constexpr,
+    GROUP: tl.constexpr,
     CAUSAL: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
-    EDGE: tl.constexpr,
     EARLY: tl.constexpr,
+    LATE: tl.constexpr,
 ) -> None:
-    batch, head, first_key = program_block(n_keys, n_heads, BLOCK_M, False)
-    keys = first_key + tl.arange(0, BLOCK_M)[:, None]
-    inside, first_visible_query = keys < n_keys, keys + (n_queries - n_keys)
-    sequence = (batch * n_heads + head).to(tl.int64) * n_queries
-    lse_ptr, delta_ptr = lse_ptr + sequence, delta_ptr + sequence
-    edge = n_queries // BLOCK_N * BLOCK_N
-    # Queries from `start` on see some of these keys, and those from `unmasked_start` on see them all.
-    start, unmasked_start = 0, 0
-    if CAUSAL:
-        lead = first_key + n_queries - n_keys
-        start = tl.maximum(lead, 0) // BLOCK_N * BLOCK_N
-        unmasked_start = tl.minimum(tl.cdiv(tl.maximum(lead + BLOCK_M - 1, 0), BLOCK_N) * BLOCK_N, edge)
+    batch, key_head, first_key = program_block(n_keys, n_heads // GROUP, BLOCK_M, False)
+    rows, n_real = first_key + tl.arange(0, BLOCK_M), count_keys(lengths_ptr, batch, n_keys)
+    keys = rows[:, None]
+    first_to_see = keys + (n_queries - n_keys) if CAUSAL else None
+    # Queries from `start` on see some of these keys, and those from `unmasked_start` on see them all. Earlier
+    # ones are never loaded, because the incoming gradient of a query without keys is often NaN.
+    start = tl.maximum(first_key + n_queries - n_keys, 0) if CAUSAL else 0
+    if lengths_ptr is not None:
+        start = tl.where(first_key < n_real, start, n_queries)  # a block of padding has nothing to do
+    edge = start + (n_queries - start) // BLOCK_N * BLOCK_N
+    unmasked_start = tl.minimum(start + tl.cdiv(BLOCK_M, BLOCK_N) * BLOCK_N, edge) if CAUSAL else start
 
     resident = (
-        load_parts(position_pointers(k, batch, head, keys), inside, D),
-        load_parts(position_pointers(v, batch, head, keys), inside, V),
+        load_block(k, batch, key_head, rows, n_real, D),
+        load_block(v, batch, key_head, rows, n_real, V),
     )
     k_totals, v_totals = zero_parts(BLOCK_M, D), zero_parts(BLOCK_M, V)
-    # Queries past the end have a d_out and a δ of zero, and add nothing.
-    if EDGE:  # noqa: SIM102
-        if EARLY or n_queries > edge:
-            rows = edge + tl.arange(0, EDGE)
-            k_totals, v_totals = _add_query_block(
-                resident,
-                load_parts(position_pointers(q, batch, head, rows[:, None]), rows[:, None] < n_queries, D),
-                load_parts(
-                    position_pointers(d_out, batch, head, rows[:, None]), rows[:, None] < n_queries, V
-                ),
-                tl.load(lse_ptr + rows, mask=rows < n_queries, other=0.0),
-                tl.load(delta_ptr + rows, mask=rows < n_queries, other=0.0),
-                rows[None, :] >= first_visible_query if CAUSAL else None,
-                scale,
-                k_totals,
-                v_totals,
+    for member in range(GROUP):
+        head = key_head * GROUP + member
+        sequence = (batch * n_heads + head).to(tl.int64) * n_queries
+        source = q, d_out, lse_ptr + sequence, delta_ptr + sequence, batch, head, n_queries
+        if EARLY:
+            k_totals, v_totals = _add_edge_queries(
+                resident, source, edge + tl.arange(0, EARLY), first_to_see, scale, k_totals, v_totals, D, V
             )
-    for diagonal in tl.static_range(2 if CAUSAL else 1):
-        for first in range(
-            start if diagonal else unmasked_start, unmasked_start if diagonal else edge, BLOCK_N
-        ):
-            queries = first + tl.arange(0, BLOCK_N)
-            k_totals, v_totals = _add_query_block(
-                resident,
-                stream_parts(q, q_main, q_tail, batch, head, first, BLOCK_N, D),
-                stream_parts(d_out, d_out_main, d_out_tail, batch, head, first, BLOCK_N, V),
-                tl.load(lse_ptr + queries),
-                tl.load(delta_ptr + queries),
-                queries[None, :] >= first_visible_query if diagonal else None,
-                scale,
-                k_totals,
-                v_totals,
+        if n_queries > edge + EARLY:
+            late = edge + EARLY + tl.arange(0, LATE)
+            k_totals, v_totals = _add_edge_queries(
+                resident, source, late, first_to_see, scale, k_totals, v_totals, D, V
             )
-    store_parts(position_pointers(dk, batch, head, keys), inside, scale_parts(k_totals, scale), D)
-    store_parts(position_pointers(dv, batch, head, keys), inside, v_totals, V)
+        for diagonal in tl.static_range(2 if CAUSAL else 1):
+            for first in range(
+                start if diagonal else unmasked_start, unmasked_start if diagonal else edge, BLOCK_N
+            ):
+                queries = first + tl.arange(0, BLOCK_N)
+                k_totals, v_totals = _add_query_block(
+                    resident,
+                    stream_parts(q, q_main, q_tail, batch, head, first, BLOCK_N, D),
+                    stream_parts(d_out, d_out_main, d_out_tail, batch, head, first, BLOCK_N, V),
+                    tl.load(lse_ptr + sequence + queries),
+                    tl.load(delta_ptr + sequence + queries),
+                    queries[None, :] >= first_to_see if diagonal else None,
+                    scale,
+                    k_totals,
+                    v_totals,
+                )
+    dk_ptr, dv_ptr = (
+        position_pointers(dk, batch, key_head, keys),
+        position_pointers(dv, batch, key_head, keys),
+    )
+    _store_key_gradients(dk_ptr, keys, n_real, n_keys, scale_parts(k_totals, scale), DK_WIDTH)
+    _store_key_gradients(dv_ptr, keys, n_real, n_keys, v_totals, DV_WIDTH)
 
 
 def attention_backward(
@@ -228,33 +315,31 @@ def attention_backward(
     lse: Tensor,
     causal: bool,
     scale: float,
+    key_lengths: Tensor | None,
     dq: Tensor,
     dk: Tensor,
     dv: Tensor,
 ) -> None:
     """Write the gradients of q, k and v into `dq`, `dk` and `dv`."""
-    # Skip the queries that see no key, because their incoming gradients are often NaN.
-    if causal and (n_skipped := q.shape[2] - k.shape[2]) > 0:
-        dq[:, :, :n_skipped] = 0
-        d_out, q, out, lse, dq = (x[:, :, n_skipped:] for x in (d_out, q, out, lse, dq))
-        d_lse = None if d_lse is None else d_lse[:, :, n_skipped:]
-    d_out, q, k, v, out = map(dense_rows, (d_out, q, k, v, out))
-    (batch, n_heads, n_queries, head_dim), n_keys = q.shape, k.shape[2]
+    d_out, q, k, v, out = map(aligned_rows, (d_out, q, k, v, out))
+    (batch, n_heads, n_queries, head_dim), (_, n_key_heads, n_keys, _) = q.shape, k.shape
     lse, delta = lse.contiguous(), lse.new_empty(lse.shape)
+    d_lse, key_lengths = (None if x is None else x.contiguous() for x in (d_lse, key_lengths))
 
     def launch(
         kernel: triton.JITFunction,
         tiles: Tiles,
-        n_positions: int,
+        kept: Tensor,
         looped: tuple[Tensor, Tensor],
         *arguments: object,
     ) -> None:
         tma = tiles.tma and tma_can_access(*looped)
-        kernel[(batch * n_heads * cdiv(n_positions, tiles.m),)](
+        kernel[(batch * kept.shape[1] * cdiv(kept.shape[2], tiles.m),)](
             *map(heads_argument, (q, k, v, d_out)),
             *arguments,
             lse,
             delta,
+            key_lengths,
             *part_descriptors(looped[0], tiles.n, tma),
             *part_descriptors(looped[1], tiles.n, tma),
             n_heads,
@@ -263,21 +348,16 @@ def attention_backward(
             scale,
             D=head_dim,
             V=v.shape[3],
+            DK_WIDTH=dk.shape[3],
+            DV_WIDTH=dv.shape[3],
+            GROUP=n_heads // n_key_heads,
             CAUSAL=causal,
             BLOCK_M=tiles.m,
             BLOCK_N=tiles.n,
-            **edge_options(looped[0], tiles.n, causal),
+            **edge_blocks(tiles),
             **tiles.launch_options(),
         )
 
-    passes, d_lse = passes_for(q, k, v, causal), None if d_lse is None else d_lse.contiguous()
-    launch(
-        _by_queries_kernel,
-        passes.by_queries,
-        n_queries,
-        (k, v),
-        heads_argument(out),
-        heads_argument(dq),
-        d_lse,
-    )
-    launch(_by_keys_kernel, passes.by_keys, n_keys, (q, d_out), heads_argument(dk), heads_argument(dv))
+    passes = passes_for(q, k, v, causal)
+    launch(_by_queries_kernel, passes.by_queries, q, (k, v), heads_argument(out), heads_argument(dq), d_lse)
+    launch(_by_keys_kernel, passes.by_keys, k, (q, d_out), heads_argument(dk), heads_argument(dv))

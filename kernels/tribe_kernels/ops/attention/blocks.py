@@ -1,23 +1,29 @@
 """This module divides attention into blocks, and chooses their sizes for each card.
 
 Each program keeps one block of positions (queries, say) and loops over blocks of the others (keys). The
-positions left over after the last whole block are called the edge. They are handled first, in a block just
-wide enough for them, so that the loop never has to mask its loads.
+positions left over after the last whole block are called the edge. They are handled first, so that the loop
+never has to mask its loads.
+
+Each width gets two sets of kernels, one for short sequences and one for long ones. Nothing else that is
+compiled depends on a length.
 """
 
 import math
 from functools import partial
 from typing import NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tribe_kernels._common.heads import part_widths
-from tribe_kernels._common.layout import block_for, tma_can_access
-from tribe_kernels._common.tiles import Tiles, is_hopper, multiprocessors
+from tribe_kernels._common.layout import block_for
+from tribe_kernels._common.tiles import Tiles, is_hopper
 
 LOG2_E = tl.constexpr(math.log2(math.e))  # the GPU's exponential is in base 2
+LONG = 512  # positions
+NARROW = tl.constexpr(16)  # the fewest positions that a block can have
 
 
 class Passes(NamedTuple):
@@ -48,31 +54,47 @@ def passes_for(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Passes:
         if width <= 160:
             return Passes(Tiles(64, 32), Tiles(64, 32, stages=2), Tiles(64, 16, stages=2))
         return _uniform(Tiles(32, 32, stages=2))
-    # On short sequences, building TMA descriptors on the CPU costs more time than TMA saves.
-    use_tma = max(q.shape[2], k.shape[2]) >= 512 and tma_can_access(q, k, v)
-    tiles = partial(Tiles, tma=use_tma)
+    if max(q.shape[2], k.shape[2]) < LONG:  # building TMA descriptors would cost more time than TMA saves
+        return _short_passes(width, causal)
+    return _long_passes(width, causal, q.dtype == torch.bfloat16)
+
+
+def _short_passes(width: int, causal: bool) -> Passes:
+    tiles = partial(Tiles, early=not causal)
     if width <= 64:
-        return Passes(tiles(64, 128 if use_tma else 64), tiles(128, 64), tiles(64, 64))
-    by_keys = tiles(64, 64, stages=2) if use_tma and not causal else tiles(64, 32)  # to avoid spills
-    if width <= 128:
-        return Passes(tiles(64, 64), tiles(64, 64, stages=2), by_keys)
+        return Passes(tiles(64, 64), tiles(128, 64), tiles(64, 64))
     if width <= 160:
-        fills_gpu = q.shape[0] * q.shape[1] * q.shape[2] > 128 * multiprocessors(q.device)
-        forward = tiles(128, 32, warps=8, registers=128) if fills_gpu else tiles(64, 64, stages=2)
+        return Passes(tiles(64, 64, stages=3 if width <= 128 else 2), tiles(64, 64, stages=2), tiles(64, 32))
+    return Passes(Tiles(128, 64, warps=8, stages=2), Tiles(64, 32), Tiles(64, 64, warps=8, stages=2))
+
+
+def _long_passes(width: int, causal: bool, is_bf16: bool) -> Passes:
+    tiles = partial(Tiles, tma=True)
+    fixed = partial(tiles, fixed_reference=True)  # its weights need the range of bf16
+    if width <= 64:
+        return Passes(fixed(128, 64) if is_bf16 else tiles(64, 128), tiles(128, 64), tiles(64, 64))
+    by_keys = tiles(64, 32) if causal else tiles(64, 64, stages=2)  # to avoid spills
+    if width <= 128:
+        forward = fixed(128, 64, stages=2) if is_bf16 else tiles(128, 128, warps=8)
         return Passes(forward, tiles(64, 64, stages=2), by_keys)
-    return Passes(tiles(128, 64, warps=8, stages=2), tiles(64, 32), tiles(64, 64, warps=8, stages=2))
+    if width <= 160:
+        return Passes((fixed if is_bf16 else tiles)(128, 64, warps=8), tiles(64, 64, stages=2), by_keys)
+    forward = (fixed if is_bf16 else tiles)(128, 64, warps=8, stages=2)
+    return Passes(forward, tiles(64, 32), tiles(64, 64, warps=8, stages=2))
 
 
-def edge_options(looped: Tensor, block: int, causal: bool) -> dict[str, int]:
-    """Return the kernel options that handle the edge of `looped`, the tensor that the loop reads.
+def edge_blocks(tiles: Tiles, only_length: int | None = None) -> dict[str, int]:
+    """Return the kernel options EARLY and LATE: the sizes of two blocks that cover the edge, or 0 for none.
 
-    EDGE is the size of the edge's block, or 0 if there is no edge. If EARLY is set, the edge is loaded
-    together with the loop's first blocks. Otherwise it is put behind a branch, even if that branch is always
-    taken, which lets the edge and the loop use the same shared memory and registers.
+    The early block is loaded together with the loop's first blocks, which matters for short sequences. The
+    late one is behind a branch, which lets it share memory and registers with the loop. A kernel that will
+    see `only_length` gets no more than that length needs.
     """
-    left_over = looped.shape[2] % block
-    edge = block_for(left_over, least=16) if left_over else 0
-    return {"EDGE": edge, "EARLY": edge == 16 and looped.element_size() == 2 and not causal}
+    if only_length is None:
+        return {"EARLY": NARROW.value if tiles.early else 0, "LATE": tiles.n}
+    size = block_for(left_over, least=NARROW.value) if (left_over := only_length % tiles.n) else 0
+    is_early = size == NARROW.value
+    return {"EARLY": size if is_early else 0, "LATE": 0 if is_early else size}
 
 
 @triton.jit
@@ -89,23 +111,37 @@ def program_block(
 
 
 @triton.jit
+def count_keys(lengths_ptr: tl.tensor | None, batch: tl.tensor, n_keys: tl.tensor) -> tl.tensor:
+    """Return how many keys of this sequence are not padding."""
+    if lengths_ptr is not None:
+        n_keys = tl.minimum(tl.maximum(tl.load(lengths_ptr + batch), 0), n_keys).to(tl.int32)
+    return n_keys
+
+
+@triton.jit
+def last_key_seen(queries: tl.tensor, lead: tl.tensor, n_real: tl.tensor, CAUSAL: tl.constexpr) -> tl.tensor:
+    """Return the last key that each query sees, or a negative number. `lead` is keys minus queries."""
+    return tl.minimum(queries + lead, n_real - 1) if CAUSAL else tl.zeros_like(queries) + (n_real - 1)
+
+
+@triton.jit
 def key_bounds(
     first_query: tl.tensor,
-    n_queries: tl.tensor,
-    n_keys: tl.tensor,
+    lead: tl.tensor,
+    n_real: tl.tensor,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     CAUSAL: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Return three key positions for a block of queries.
+    """Return three key positions for a block of queries, given the number of keys that are not padding.
 
     They are the end of the whole blocks that need no mask, the start of the edge, and the end of the keys
     that any of these queries can see.
     """
-    edge = n_keys // BLOCK_N * BLOCK_N
-    unmasked_end, end = edge, n_keys
+    edge = n_real // BLOCK_N * BLOCK_N
+    unmasked_end, end = edge, n_real
     if CAUSAL:
-        seen_by_first = first_query + 1 + n_keys - n_queries
-        unmasked_end = tl.maximum(seen_by_first, 0) // BLOCK_N * BLOCK_N
-        end = tl.minimum(seen_by_first + BLOCK_M - 1, n_keys)
+        seen_by_first = first_query + 1 + lead
+        unmasked_end = tl.minimum(tl.maximum(seen_by_first, 0) // BLOCK_N * BLOCK_N, edge)
+        end = tl.minimum(seen_by_first + BLOCK_M - 1, n_real)
     return unmasked_end, edge, end
