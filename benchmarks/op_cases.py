@@ -14,7 +14,7 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention import SDPBackend
+from torch.nn.attention.flex_attention import flex_attention
 
 import op_peers as peers
 import tribe_kernels as tk
@@ -62,13 +62,15 @@ def rope() -> Iterator[Case]:
         yield Case(f"{shape}, {pairs} pairs", [x, *tables], tk.rope, forms, bytes_moved=2 * x.nbytes)
 
 
+def _both_passes(case: Case) -> Iterator[Case]:
+    """Yield a case of attention, and then its backward pass."""
+    yield case
+    # Count the backward pass as the usual five products, although the library computes seven.
+    yield replace(case, timed="backward", flops=2.5 * case.flops)
+
+
 def attention() -> Iterator[Case]:
-    """Yield cases named (batch, heads, length, channels), against each backend of PyTorch's attention."""
-    backends = {
-        "cuDNN": SDPBackend.CUDNN_ATTENTION,
-        "flash": SDPBackend.FLASH_ATTENTION,
-        "efficient": SDPBackend.EFFICIENT_ATTENTION,
-    }
+    """Yield cases named (batch, heads, length, channels), against each backend of SDPA that accepts them."""
     for batch, length, width, causal, dtype in [
         (8, 200, 144, False, torch.bfloat16),
         (64, 200, 144, False, torch.bfloat16),
@@ -80,30 +82,53 @@ def attention() -> Iterator[Case]:
         (4, 4096, 256, False, torch.bfloat16),
         (4, 1024, 144, False, torch.float32),
     ]:
-        shape, fp32 = (batch, 8, length, width), dtype == torch.float32
+        shape = batch, 8, length, width
+        inputs = [randn(*shape, dtype=dtype) for _ in range(3)]
         case = Case(
-            f"{shape}{', causal' if causal else ''}{', fp32' if fp32 else ''}",
-            [randn(*shape, dtype=dtype) for _ in range(3)],
+            f"{shape}{', causal' if causal else ''}{', fp32' if dtype == torch.float32 else ''}",
+            inputs,
             partial(tk.attention, causal=causal),
-            {
-                name: partial(peers.sdpa, backends[name], causal)
-                for name in (["efficient"] if fp32 else backends)
-            },
+            peers.sdpa_backends(*inputs, causal=causal),
             flops=4 * batch * 8 * length**2 * width / (2 if causal else 1),
         )
-        yield case
-        # Count the backward pass as the usual five products, although the library computes seven.
-        yield replace(case, timed="backward", flops=2.5 * case.flops)
+        yield from _both_passes(case)
+        if width == 64:
+            yield replace(case, name=f"{case.name}, eager", graphed=False)
 
-    case = Case(
-        "(4, 8, 1024, 144) on 4096 keys, causal",
-        [randn(4, 8, length, 144) for length in (1024, 4096, 4096)],
-        partial(tk.attention, causal=True),
-        {"causal_lower_right": peers.sdpa_lower_right},
-        flops=4 * 4 * 8 * 1024 * (4096 - 512) * 144,
+    yield from _both_passes(
+        Case(
+            "(4, 8, 1024, 144) on 4096 keys, causal",
+            [randn(4, 8, length, 144) for length in (1024, 4096, 4096)],
+            partial(tk.attention, causal=True),
+            {"causal_lower_right": peers.sdpa_lower_right},
+            flops=4 * 4 * 8 * 1024 * (4096 - 512) * 144,
+        )
     )
-    yield case
-    yield replace(case, timed="backward", flops=2.5 * case.flops)
+
+    inputs = [randn(4, n_heads, 4096, 128) for n_heads in (32, 8, 8)]
+    yield from _both_passes(
+        Case(
+            "(4, 32, 4096, 128) on 8 key heads, causal",
+            inputs,
+            partial(tk.attention, causal=True),
+            peers.sdpa_backends(*inputs, causal=True),
+            flops=4 * 4 * 32 * 4096**2 * 128 / 2,
+        )
+    )
+
+    inputs = [randn(8, 8, 4096, 128) for _ in range(3)]
+    lengths = torch.linspace(256, 4096, 8, device="cuda").int()
+    masked = peers.sdpa_backends(*inputs, mask=peers.padding_mask(lengths, inputs[1]))
+    flex = partial(compiled(flex_attention), block_mask=peers.padding_blocks(lengths, 4096))
+    yield from _both_passes(
+        Case(
+            "(8, 8, 4096, 128) with 256 to 4096 keys",
+            inputs,
+            partial(tk.attention, key_lengths=lengths),
+            {f"{name} with a mask": form for name, form in masked.items()} | {"FlexAttention": flex},
+            flops=4 * 8 * 4096 * int(lengths.sum()) * 128,
+        )
+    )
 
 
 def _row_experts(rows: int, n_experts: int, load: str) -> tuple[Tensor, Tensor]:

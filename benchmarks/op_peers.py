@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.backends import cuda
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
 
 def rms_norm(x: Tensor, g: Tensor) -> Tensor:
@@ -36,9 +39,45 @@ def rope_by_flip(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return turned.where(first, blocks).to(x.dtype).flatten(-3)
 
 
-def sdpa(backend: SDPBackend, causal: bool, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+def sdpa(
+    backend: SDPBackend, causal: bool, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
+) -> Tensor:
     with sdpa_kernel(backend):
-        return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+        return F.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1]
+        )
+
+
+def sdpa_backends(
+    q: Tensor, k: Tensor, v: Tensor, *, causal: bool = False, mask: Tensor | None = None
+) -> dict[str, Callable[..., Tensor]]:
+    """Return, by name, each of SDPA's fused backends that accepts these inputs."""
+    call = cuda.SDPAParams(q, k, v, mask, 0.0, causal, q.shape[1] != k.shape[1])
+    backends = {
+        "cuDNN": (SDPBackend.CUDNN_ATTENTION, cuda.can_use_cudnn_attention),
+        "flash": (SDPBackend.FLASH_ATTENTION, cuda.can_use_flash_attention),
+        "efficient": (SDPBackend.EFFICIENT_ATTENTION, cuda.can_use_efficient_attention),
+    }
+    return {
+        name: partial(sdpa, backend, causal, mask=mask)
+        for name, (backend, accepts) in backends.items()
+        if accepts(call)
+    }
+
+
+def padding_mask(key_lengths: Tensor, k: Tensor) -> Tensor:
+    """Return SDPA's mask for padded keys. It is additive, as SDPA converts booleans on each call."""
+    padding = torch.arange(k.shape[2], device=k.device) >= key_lengths[:, None, None, None]
+    return k.new_zeros(padding.shape).masked_fill(padding, -torch.inf)
+
+
+def padding_blocks(key_lengths: Tensor, length: int) -> BlockMask:
+    """Return FlexAttention's mask for padded keys, with which it skips whole blocks of padding."""
+
+    def visible(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return key < key_lengths[batch]
+
+    return create_block_mask(visible, len(key_lengths), None, length, length, key_lengths.device)
 
 
 def sdpa_lower_right(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
