@@ -82,7 +82,7 @@ def test_a_forward_pass_can_be_a_new_threads_first_work(name, gradients):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", [name for name in OPS if name != "weight_grad"])  # it has no gradient
 def test_a_backward_pass_can_be_a_new_threads_first_work(name):
     op, inputs = large_call(name, "cuda")
     outputs = as_tuple(op(*inputs))
