@@ -7,7 +7,7 @@ Nothing is compiled or launched, so this needs no GPU.
 
 import json
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
 
 import torch
@@ -53,24 +53,45 @@ def rho_route(batch, length, width):
     return partial(tk.rho_route, graph=graph, decay=0.9), [empty(2, batch, *shape)[1] for shape in shapes]
 
 
+def moe(batch, length, width, **options):
+    layer = tk.MoE(width, width, 8, 2, dtype=torch.bfloat16, **options)
+    return layer, [empty(batch, length, width)]
+
+
+def separate_moe_ops(batch, length, width):
+    def mix(x, logits, weight):
+        weights, experts = tk.topk_route(logits, 2)
+        rows, plan = tk.dispatch(x, experts, 8)
+        tk.grouped_matmul_weight_grad(rows, rows, plan.offsets)
+        return tk.combine(tk.grouped_matmul(rows, weight, plan.row_experts), weights, plan)
+
+    return mix, [empty(batch * length, width), empty(batch * length, 8), empty(8, width, width)]
+
+
 CASES = {
     "attention": partial(attention, causal=False),
     "causal attention": partial(attention, causal=True),
     "rope": rope,
     "scale_norm": scale_norm,
     "rho_route": rho_route,
+    "moe": moe,
+    "swiglu": partial(moe, activation="swiglu"),
+    "moe ops": separate_moe_ops,
 }
 
 
 def count_versions(case, width):
-    """Return the number of versions of each kernel, counting the two passes apart."""
-    versions = defaultdict(set)
+    """Return the number of versions of each kernel, counting each of its launches in a step apart."""
+    versions, launches = defaultdict(set), Counter()
 
     def record(direction, *, key, fn, **details):
-        versions[f"{fn.name}, {direction}"].add(key)
+        name = f"{fn.name}, {direction}"
+        launches[name] += 1
+        versions[f"{name}, launch {launches[name]}"].add(key)
         return True  # which tells Triton to skip the compilation and the launch
 
     for i, length in enumerate(LENGTHS):
+        launches.clear()
         op, inputs = case((1, 2, 3)[i % 3], length, width)
         triton.knobs.runtime.jit_cache_hook = partial(record, "forward")
         outputs = op(*inputs)

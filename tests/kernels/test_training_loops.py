@@ -192,7 +192,9 @@ def compile_counts(architecture):
 
 
 @pytest.mark.parametrize("width", ["64", "111"])
-@pytest.mark.parametrize("name", ["attention", "causal attention", "rope", "scale_norm", "rho_route"])
+@pytest.mark.parametrize(
+    "name", ["attention", "causal attention", "rope", "scale_norm", "rho_route", "moe", "swiglu", "moe ops"]
+)
 @pytest.mark.parametrize("architecture", [90, pytest.param(86, marks=pytest.mark.large)])
 def test_twenty_lengths_compile_at_most_two_versions_of_each_kernel(architecture, name, width):
     counts = compile_counts(architecture)[name][width]

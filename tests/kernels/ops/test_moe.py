@@ -9,15 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import float64_ops
 import tribe_kernels as tk
-from kernel_checks import (
-    AWKWARD,
-    assert_close,
-    assert_matches,
-    every_dtype,
-    on_every_card,
-    relaid,
-    seeded_cases,
-)
+from kernel_checks import AWKWARD, assert_close, assert_matches, every_dtype, relaid, seeded_cases
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 both_activations = pytest.mark.parametrize("activation", ["gelu", "swiglu"])
@@ -56,7 +48,11 @@ def test_the_layer_is_the_weighted_sum_of_its_experts(randn, dtype, activation):
 
 
 @pytest.mark.usefixtures("guarded_outputs")
-@on_every_card
+@pytest.mark.parametrize(
+    "served",
+    ["kernels", pytest.param("kernels before sm_90", marks=pytest.mark.large), "reference"],
+    indirect=True,
+)
 @both_activations
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_experts_that_fill_several_large_tiles(randn, dtype, activation):

@@ -24,11 +24,10 @@ def _store(
     TMA: tl.constexpr,
 ) -> None:
     """Store a tile in a matrix of N columns, whose rows are STRIDE elements apart."""
+    tile = tile.to(matrix.dtype if TMA else matrix.dtype.element_ty)  # first, which frees registers
     if TMA:  # this is Triton's `store_ragged`, which its interpreter cannot run
         outer, inner, top = to_ragged_indices(place[0], place[1], 0)
-        matrix.store(
-            [outer, inner, top, left], tile.to(matrix.dtype).reshape(1, 1, tile.shape[0], tile.shape[1])
-        )
+        matrix.store([outer, inner, top, left], tile.reshape(1, 1, tile.shape[0], tile.shape[1]))
     else:
         columns = left + tl.arange(0, tile.shape[1])[None, :]
         tl.store(matrix + place[0] * STRIDE + columns, tile, mask=place[1] & (columns < N))
