@@ -23,6 +23,8 @@ from tribe.engine.network.runner import Runner
 
 WORDS = (("Hello", 0.25, 0.5), ("there.", 1.0, 0.5))
 ENCODERS = (ClipEncoder, WordEncoder, SoundEncoder)
+PRELOADED = [(kind, True) for kind in ENCODERS]
+IN_TURN = [(WordEncoder, False), (ClipEncoder, False), (SoundEncoder, False)]  # a broken text model shows first
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +68,7 @@ def test_preloading_changes_no_bit_and_leaves_no_thread(media_weights, film, roo
     assert set(threading.enumerate()) <= threads
     room(0)
     assert np.array_equal(predict(media_weights, film), preloaded)
-    assert loads == [(kind, in_background) for in_background in (True, False) for kind in ENCODERS]
+    assert loads == PRELOADED + IN_TURN
     assert len(warm_ups) == 1
 
 
@@ -79,7 +81,7 @@ def test_backbones_are_preloaded_only_if_all_fit(
     }
     room(4e9 + sizes["video"] + sizes["audio"] + 2 * sizes["text"] + extra)  # the last is stored in 16 bits
     predict(media_weights, film, precision="fp32")
-    assert loads == [(kind, in_background) for kind in ENCODERS]
+    assert loads == (PRELOADED if in_background else IN_TURN)
 
 
 def test_a_backbone_whose_results_are_cached_is_not_loaded(media_weights, film, loads):

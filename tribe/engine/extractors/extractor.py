@@ -30,8 +30,8 @@ from tribe.inputs.stimulus import RawStimulus
 from tribe.inputs.transcripts.choosing import choose_transcript
 from tribe_weights.config import MODALITIES
 
-# A GPU encodes the video while the sound is being decoded and the other backbones are loaded. Other devices
-# leave the video until last, so that an error in another modality does not show only after hours.
+# A GPU encodes the video while the sound is being decoded. Other devices leave the video until last, so that
+# an error in another modality does not show only after hours.
 STAGE_ORDERS = {"cuda": ("video", "text", "audio")}
 
 
@@ -95,7 +95,9 @@ class Extractor:
             self._announce([*jobs.values(), speech], stimulus)
             needs = self._needs(speech, jobs)
             self.catalogue.download(needs)
-        threads.enter_context(self._pool.preloading(list(needs.values()), meanwhile))
+        if not threads.enter_context(self._pool.preloading(list(needs.values()), meanwhile)):
+            # Only loading shows a broken language model, and that should not wait for the video.
+            jobs = dict(sorted(jobs.items(), key=lambda item: item[0] != "text"))
         for name in jobs.keys() - {"text"}:
             jobs[name].start_decoding(threads)
 

@@ -86,8 +86,11 @@ class BackbonePool:
         self._preloader: Preloader | None = None
 
     @contextmanager
-    def preloading(self, needs: Sequence[Need], meanwhile: Callable[[], object]) -> Iterator[None]:
-        """Load these backbones in the background, if they fit. No thread outlasts the context."""
+    def preloading(self, needs: Sequence[Need], meanwhile: Callable[[], object]) -> Iterator[bool]:
+        """Load these backbones in the background if they fit, and give whether that has begun.
+
+        No thread outlasts the context.
+        """
         missing = [need for need in needs if need.backbone not in {*self._loaded, *self._overflowed}]
         if not all(need.is_thread_safe for need in needs):  # even a loaded one may have to be loaded again
             missing = []
@@ -95,7 +98,7 @@ class BackbonePool:
         with sdpa_kernel(ATTENTION_WITHOUT_CUDNN):
             preloader = self._preloader = Preloader(missing, self.runtime, meanwhile)
             try:
-                yield
+                yield preloader.has_work
                 self._loaded |= preloader.finish()
             finally:
                 self._preloader = None

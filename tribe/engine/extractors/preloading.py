@@ -48,6 +48,10 @@ class Preloader:
         self._others.start(partial(self._prepare, partial(_load_cublas, runtime)))
         self._others.start(partial(self._prepare, meanwhile, reads[0]))
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self._encoders)
+
     def take(self, backbone: Backbone) -> Any:
         """Wait for a backbone's encoder and hand it over. Return None if it is not being loaded here."""
         return self._encoders.pop(backbone).result() if backbone in self._encoders else None

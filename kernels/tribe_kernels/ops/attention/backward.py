@@ -268,7 +268,7 @@ def _by_keys_kernel(
         load_block(v, batch, key_head, rows, n_real, V),
     )
     k_totals, v_totals = zero_parts(BLOCK_M, D), zero_parts(BLOCK_M, V)
-    for member in range(GROUP):
+    for member in tl.range(GROUP, disable_licm=True):  # values hoisted out of this loop would spill
         head = key_head * GROUP + member
         sequence = (batch * n_heads + head).to(tl.int64) * n_queries
         source = q, d_out, lse_ptr + sequence, delta_ptr + sequence, batch, head, n_queries
