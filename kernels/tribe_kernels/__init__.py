@@ -4,11 +4,7 @@ Each op also has a plain PyTorch reference, which runs wherever the kernels cann
 on torch and Triton, and imports Triton when an op is first called on an NVIDIA GPU.
 """
 
-from tribe_kernels.modules.attention import SelfAttention
-from tribe_kernels.modules.moe import GroupedLinear, MoE
-from tribe_kernels.modules.norm import ScaleNorm
-from tribe_kernels.modules.rho import RhoRouter
-from tribe_kernels.modules.rope import RotaryEmbedding
+from tribe_kernels.modules import GroupedLinear, MoE, RhoRouter, RotaryEmbedding, ScaleNorm, SelfAttention
 from tribe_kernels.ops.attention.op import attention
 from tribe_kernels.ops.moe.balance import load_balancing_loss
 from tribe_kernels.ops.moe.dispatch.op import DispatchPlan, combine, dispatch

@@ -126,6 +126,8 @@ class MoE(nn.Module):
     >>> loss = out.square().mean() + 0.01 * tk.load_balancing_loss(logits, experts)
     """
 
+    activation = "gelu"  # for a layer that was pickled without one
+
     def __init__(
         self,
         dim: int,

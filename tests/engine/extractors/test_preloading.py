@@ -24,7 +24,11 @@ from tribe.engine.network.runner import Runner
 WORDS = (("Hello", 0.25, 0.5), ("there.", 1.0, 0.5))
 ENCODERS = (ClipEncoder, WordEncoder, SoundEncoder)
 PRELOADED = [(kind, True) for kind in ENCODERS]
-IN_TURN = [(WordEncoder, False), (ClipEncoder, False), (SoundEncoder, False)]  # a broken text model shows first
+IN_TURN = [
+    (WordEncoder, False),
+    (ClipEncoder, False),
+    (SoundEncoder, False),
+]  # a broken text model shows first
 
 
 @pytest.fixture(autouse=True)
@@ -108,7 +112,7 @@ def test_nothing_runs_in_the_background_while_transformers_builds_a_model(
     sizes = {"n_embd": 32, "n_layer": 2, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0, "vocab_size": 400}
     warm_ups = counted(Runner, "warm_up")
     predict(media_weights, film, text_model=stand_ins.save_text_model(tmp_path / "gpt2", sizes, "gpt2"))
-    assert loads == [(kind, False) for kind in ENCODERS]
+    assert loads == IN_TURN
     assert not warm_ups
 
 
