@@ -29,6 +29,7 @@ from tribe_kernels._common.layout import aligned_rows, cdiv, tma_can_access
 from tribe_kernels._common.tiles import Tiles
 from tribe_kernels.ops.attention.blocks import (
     LOG2_E,
+    NARROW,
     count_keys,
     edge_blocks,
     key_bounds,
@@ -140,9 +141,6 @@ def _by_queries_kernel(
     source = k, v, batch, key_head, n_real
     if EARLY:
         totals = _add_edge_keys(resident, source, edge + tl.arange(0, EARLY), last_seen, scale, totals, D, V)
-    if end > edge + EARLY:
-        keys = edge + EARLY + tl.arange(0, LATE)
-        totals = _add_edge_keys(resident, source, keys, last_seen, scale, totals, D, V)
     for diagonal in tl.static_range(2 if CAUSAL else 1):
         for first in range(
             unmasked_end if diagonal else 0, tl.minimum(end, edge) if diagonal else unmasked_end, BLOCK_N
@@ -151,6 +149,9 @@ def _by_queries_kernel(
             v_block = stream_parts(v, v_main, v_tail, batch, key_head, first, BLOCK_N, V)
             visible = first + tl.arange(0, BLOCK_N)[None, :] <= last_seen[:, None] if diagonal else None
             totals = _add_key_block(resident, k_block, v_block, visible, scale, totals)
+    if end > edge + EARLY:
+        keys = edge + EARLY + tl.arange(0, LATE)
+        totals = _add_edge_keys(resident, source, keys, last_seen, scale, totals, D, V)
     dq_ptr = position_pointers(dq, batch, head, rows[:, None])
     store_parts(dq_ptr, rows[:, None] < n_queries, scale_parts(totals, scale), DK_WIDTH)
 
@@ -251,6 +252,7 @@ def _by_keys_kernel(
     EARLY: tl.constexpr,
     LATE: tl.constexpr,
 ) -> None:
+    HALF: tl.constexpr = LATE // 2 if LATE > NARROW else LATE
     batch, key_head, first_key = program_block(n_keys, n_heads // GROUP, BLOCK_M, False)
     rows, n_real = first_key + tl.arange(0, BLOCK_M), count_keys(lengths_ptr, batch, n_keys)
     keys = rows[:, None]
@@ -276,11 +278,6 @@ def _by_keys_kernel(
             k_totals, v_totals = _add_edge_queries(
                 resident, source, edge + tl.arange(0, EARLY), first_to_see, scale, k_totals, v_totals, D, V
             )
-        if n_queries > edge + EARLY:
-            late = edge + EARLY + tl.arange(0, LATE)
-            k_totals, v_totals = _add_edge_queries(
-                resident, source, late, first_to_see, scale, k_totals, v_totals, D, V
-            )
         for diagonal in tl.static_range(2 if CAUSAL else 1):
             for first in range(
                 start if diagonal else unmasked_start, unmasked_start if diagonal else edge, BLOCK_N
@@ -297,6 +294,12 @@ def _by_keys_kernel(
                     k_totals,
                     v_totals,
                 )
+        # In two halves, the late block needs no more registers than the loop.
+        for rest in tl.range(edge + EARLY, n_queries, HALF, num_stages=1, disable_licm=True):
+            late = rest + tl.arange(0, HALF)
+            k_totals, v_totals = _add_edge_queries(
+                resident, source, late, first_to_see, scale, k_totals, v_totals, D, V
+            )
     dk_ptr, dv_ptr = (
         position_pointers(dk, batch, key_head, keys),
         position_pointers(dv, batch, key_head, keys),

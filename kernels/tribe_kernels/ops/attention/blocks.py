@@ -1,8 +1,8 @@
 """This module divides attention into blocks, and chooses their sizes for each card.
 
 Each program keeps one block of positions (queries, say) and loops over blocks of the others (keys). The
-positions left over after the last whole block are called the edge. They are handled first, so that the loop
-never has to mask its loads.
+positions left over after the last whole block are called the edge. They get blocks of their own, so that the
+loop never has to mask its loads.
 
 Each width gets two sets of kernels, one for short sequences and one for long ones. Nothing else that is
 compiled depends on a length.
@@ -19,7 +19,7 @@ from torch import Tensor
 
 from tribe_kernels._common.heads import part_widths
 from tribe_kernels._common.layout import block_for
-from tribe_kernels._common.tiles import Tiles, is_hopper
+from tribe_kernels._common.tiles import Tiles, is_hopper, multiprocessors
 
 LOG2_E = tl.constexpr(math.log2(math.e))  # the GPU's exponential is in base 2
 LONG = 512  # positions
@@ -55,40 +55,42 @@ def passes_for(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Passes:
             return Passes(Tiles(64, 32), Tiles(64, 32, stages=2), Tiles(64, 16, stages=2))
         return _uniform(Tiles(32, 32, stages=2))
     if max(q.shape[2], k.shape[2]) < LONG:  # building TMA descriptors would cost more time than TMA saves
-        return _short_passes(width, causal)
+        return _short_passes(width, causal, q.shape[0] * q.shape[1] > multiprocessors(q.device))
     return _long_passes(width, causal, q.dtype == torch.bfloat16)
 
 
-def _short_passes(width: int, causal: bool) -> Passes:
+def _short_passes(width: int, causal: bool, fills_gpu: bool) -> Passes:
     tiles = partial(Tiles, early=not causal)
     if width <= 64:
         return Passes(tiles(64, 64), tiles(128, 64), tiles(64, 64))
+    if width <= 128:
+        return Passes(tiles(64, 64), tiles(64, 64, stages=2), tiles(64, 32))
     if width <= 160:
-        return Passes(tiles(64, 64, stages=3 if width <= 128 else 2), tiles(64, 64, stages=2), tiles(64, 32))
+        forward = tiles(128, 32, warps=8, registers=128) if fills_gpu else tiles(64, 64, stages=2)
+        return Passes(forward, tiles(64, 64, stages=2), tiles(64, 32))
     return Passes(Tiles(128, 64, warps=8, stages=2), Tiles(64, 32), Tiles(64, 64, warps=8, stages=2))
 
 
 def _long_passes(width: int, causal: bool, is_bf16: bool) -> Passes:
     tiles = partial(Tiles, tma=True)
-    fixed = partial(tiles, fixed_reference=True)  # its weights need the range of bf16
+    forward = partial(tiles, fixed_reference=is_bf16)  # its weights need the range of bf16
     if width <= 64:
-        return Passes(fixed(128, 64) if is_bf16 else tiles(64, 128), tiles(128, 64), tiles(64, 64))
+        return Passes(forward(128, 64) if is_bf16 else forward(64, 128), tiles(128, 64), tiles(64, 64))
     by_keys = tiles(64, 32) if causal else tiles(64, 64, stages=2)  # to avoid spills
     if width <= 128:
-        forward = fixed(128, 64, stages=2) if is_bf16 else tiles(128, 128, warps=8)
-        return Passes(forward, tiles(64, 64, stages=2), by_keys)
+        return Passes(forward(64, 64), tiles(64, 64, stages=2), by_keys)
     if width <= 160:
-        return Passes((fixed if is_bf16 else tiles)(128, 64, warps=8), tiles(64, 64, stages=2), by_keys)
-    forward = (fixed if is_bf16 else tiles)(128, 64, warps=8, stages=2)
-    return Passes(forward, tiles(64, 32), tiles(64, 64, warps=8, stages=2))
+        return Passes(forward(128, 32, warps=8, registers=128), tiles(64, 64, stages=2), by_keys)
+    return Passes(forward(128, 32, warps=8), tiles(64, 32), tiles(64, 64, warps=8, stages=2))
 
 
 def edge_blocks(tiles: Tiles, only_length: int | None = None) -> dict[str, int]:
     """Return the kernel options EARLY and LATE: the sizes of two blocks that cover the edge, or 0 for none.
 
     The early block is loaded together with the loop's first blocks, which matters for short sequences. The
-    late one is behind a branch, which lets it share memory and registers with the loop. A kernel that will
-    see `only_length` gets no more than that length needs.
+    late one is behind a branch, which lets it share memory and registers with the loop. It must follow the
+    loop, or the assembler makes each product wait for the one before. A kernel that will see `only_length`
+    gets no more than that length needs.
     """
     if only_length is None:
         return {"EARLY": NARROW.value if tiles.early else 0, "LATE": tiles.n}

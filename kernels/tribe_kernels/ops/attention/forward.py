@@ -156,10 +156,6 @@ def _attention_kernel(
         sums = _add_masked_block(
             q_block, source, edge + tl.arange(0, EARLY), last_seen, scale, sums, D, V, FIXED
         )
-    if LATE:  # noqa: SIM102 (this test is made at compile time, the next at run time)
-        if end > edge + EARLY:
-            late_keys = edge + EARLY + tl.arange(0, LATE)
-            sums = _add_masked_block(q_block, source, late_keys, last_seen, scale, sums, D, V, FIXED)
     for diagonal in tl.static_range(2 if CAUSAL else 1):
         for first in range(
             unmasked_end if diagonal else 0, tl.minimum(end, edge) if diagonal else unmasked_end, BLOCK_N
@@ -168,6 +164,10 @@ def _attention_kernel(
             v_block = stream_parts(v, v_main, v_tail, batch, key_head, first, BLOCK_N, V)
             visible = first + tl.arange(0, BLOCK_N)[None, :] <= last_seen[:, None] if diagonal else None
             sums = _add_key_block(q_block, k_block, v_block, visible, scale, sums, FIXED)
+    if LATE:  # noqa: SIM102 (this test is made at compile time, the next at run time)
+        if end > edge + EARLY:
+            late_keys = edge + EARLY + tl.arange(0, LATE)
+            sums = _add_masked_block(q_block, source, late_keys, last_seen, scale, sums, D, V, FIXED)
     if FIXED:  # noqa: SIM102
         if _is_out_of_range(sums, (last_seen >= 0) & (queries < n_queries)):
             sums = lowest, zeros, zero_parts(BLOCK_M, V)

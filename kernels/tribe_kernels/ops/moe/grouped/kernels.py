@@ -245,7 +245,7 @@ def derivative_tiles(tiles: Tiles) -> Tiles:
     Two smaller programs share a multiprocessor, so that one multiplies while the other waits for `pre`.
     """
     if tiles.persistent:
-        return Tiles(tiles.m, 128, 64, tma=True, halves=True)
+        return Tiles(tiles.m, 128, 64, warps=8, registers=128, tma=True, halves=True)
     return replace(tiles, halves=True)
 
 
