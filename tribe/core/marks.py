@@ -24,6 +24,9 @@ HEADER_MARKS = (PREDICTION_MARK, CONVERTED_MARK, MASK_MARK)
 SIDECAR_VERSION_KEY, SIDECAR_VERSION = "TribeSidecarVersion", 2
 MANIFEST_VERSION_COLUMN, MANIFEST_VERSION = "tribe_manifest", 1
 MANIFEST_COLUMNS = ("stimulus", "status", "cause", "duration", "modalities", "words", "outputs", "warnings")
+DESIGN_VERSION_COLUMN, DESIGN_VERSION = "tribe_design", 1
+DESIGN_COLUMNS = ("onset", "duration", "trial_type", "stim_file", "text", DESIGN_VERSION_COLUMN)
+CURVE_COLUMNS = ("condition", "region", "time", "mean", "sem", "n")  # of an experiment's response curves
 RECEIPT_FOLDER, RECEIPT_VERSION = ".tribe", 2
 
 DAMAGED_RECORD = f"its '{RECORD_KEY}' entry is damaged; save the file again"

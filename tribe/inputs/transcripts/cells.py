@@ -1,8 +1,8 @@
-"""Find the header of a table of words, and split its lines into cells."""
+"""Find the header of a table, and split its lines into cells."""
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -40,6 +40,14 @@ class Header(NamedTuple):
     delimiter: str
     cells: list[str]
     names: list[str]  # the cells as `normalise` spells them
+    length: int  # of the whole line, in characters
+
+    def check_length(self) -> None:
+        if self.length > _MAX_HEADER_LENGTH:
+            raise TribeError(
+                f"its header is over {_MAX_HEADER_LENGTH:,} characters long, the limit; "
+                "keep only the columns that are needed"
+            )
 
 
 class Row(NamedTuple):
@@ -52,27 +60,32 @@ def normalise(name: str) -> str:
     return re.sub(r"(?<![\W_])[\W_]++(s|secs?|seconds)\W*+$|[\W_]", "", name.lower())
 
 
-def find_header(text: str) -> Header:
-    """Return the first line that names the needed columns. Titles and blank lines may precede it."""
-    missing = "a header with the columns text (or word), start (or onset) and duration (or end)"
+def possible_headers(text: str, wanted: Collection[str]) -> Iterator[Header]:
+    """Yield each of the first lines, split at each delimiter, if it names any of the `wanted` columns.
+
+    Titles and blank lines may precede a table's header.
+    """
     for match in islice(_NON_BLANK_LINE.finditer(text), _MAX_TITLE_LINES):
-        line = match[0]
         for delimiter in "\t,;|":
-            cells = _split_line(line[:_MAX_HEADER_LENGTH], delimiter, skip_spaces=True)
-            names = {normalise(cell) for cell in set(cells) if len(cell.strip()) <= _LONGEST_NAME}
-            roles = {role for role, aliases in COLUMNS.items() if not names.isdisjoint(aliases)}
-            if {"word", "start"} <= roles and roles & {"duration", "end"}:
-                if len(line) > _MAX_HEADER_LENGTH:
-                    raise TribeError(
-                        f"its header is over {_MAX_HEADER_LENGTH:,} characters long, the limit; "
-                        "keep only the columns with the words and their times"
-                    )
+            cells = _split_line(match[0][:_MAX_HEADER_LENGTH], delimiter, skip_spaces=True)
+            names = {cell: normalise(cell) for cell in set(cells) if len(cell.strip()) <= _LONGEST_NAME}
+            if any(name in wanted for name in names.values()):
                 number = text.count("\n", 0, match.start()) + 1
-                return Header(number, delimiter, cells, [normalise(cell) for cell in cells])
-            if {"word", "start"} <= roles:
-                missing = "a column named duration or end"
-            elif "start" in roles and roles & {"duration", "end"}:
-                missing = "a column named word or text"
+                yield Header(number, delimiter, cells, [names.get(cell, "") for cell in cells], len(match[0]))
+
+
+def find_header(text: str) -> Header:
+    """Return the first line that names the columns of a table of words."""
+    missing = "a header with the columns text (or word), start (or onset) and duration (or end)"
+    for header in possible_headers(text, COLUMNS["start"]):
+        roles = {role for role, aliases in COLUMNS.items() if any(name in header.names for name in aliases)}
+        if "word" in roles and roles & {"duration", "end"}:
+            header.check_length()
+            return header._replace(names=[normalise(cell) for cell in header.cells])
+        if "word" in roles:
+            missing = "a column named duration or end"
+        elif roles & {"duration", "end"}:
+            missing = "a column named word or text"
     raise NotATranscriptError(f"this is not a table of timed words: it needs {missing}")
 
 
