@@ -116,7 +116,9 @@ def test_its_files(tmp_path):
         nibabel.load(tmp_path / "x_t.R.func.gii").agg_data(), found.maps["t"].data[0, 10242:]
     )
     rows = list(csv.DictReader(written[-1].read_text().splitlines(), delimiter="\t"))
-    assert list(rows[0]) == ["region", "vertices", "mean_a", "mean_b", "effect", "t", "p", "q"]
+    assert " ".join(rows[0]) == (
+        "region vertices mean_a mean_b effect t p q df ci_low ci_high hedges_g n_a sd_a n_b sd_b"
+    )
     assert [float(row["t"]) for row in rows] == pytest.approx(found.regions(select="V1")["t"], rel=1e-6)
     analysis = json.loads((tmp_path / "x_t.json").read_text())["Analysis"]
     assert (analysis["Test"], analysis["Stimuli"], analysis["Window"]) == ("Welch's t", [3, 3], None)

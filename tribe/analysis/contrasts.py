@@ -1,26 +1,26 @@
-"""Compare two predictions, or two groups of predictions."""
+"""Compare two predictions, two groups of predictions, or the conditions of an experiment."""
 
 import math
 import os
-import reprlib
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tribe.analysis.findings import Columns, Finding
-from tribe.analysis.groups import Group, PredictionLike, TimeWindow
+from tribe.analysis.groups import Group, PredictionLike
 from tribe.analysis.settings import check_settings, describe_confounds
+from tribe.analysis.statistics import compare_groups, variance
 from tribe.brain.anatomy import outside_medial_wall
 from tribe.brain.atlas import Atlas
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
-from tribe.core.series import Provenance
+from tribe.core.series import Provenance, check_window
+from tribe.core.spaces import Space
 from tribe.outputs.names import add_tag_to_all, files_of
 from tribe.outputs.save import stale_files
 from tribe.outputs.views.ranking import describe_null_result
@@ -28,7 +28,6 @@ from tribe.prediction import Prediction
 
 FDR = 0.05
 GROUP_MAPS = ("effect", "t", "logq", "fdr")
-_VERTICES_AT_ONCE = 2048
 
 
 def contrast(
@@ -66,12 +65,11 @@ def contrast(
 
     Examples
     --------
-    >>> result = tribe.contrast("faces/", "places/", window=(0, 1))
+    >>> result = tribe.contrast("faces/", "places/")
     >>> list(result.maps)
     ['effect', 't', 'logq', 'fdr']
     """
-    if not (isinstance(fdr, Real) and 0 < fdr < 1):
-        raise TribeError(f"the false discovery rate is {fdr!r}; give a number between 0 and 1, such as 0.05")
+    check_fdr(fdr)
     for path in (as_path(side) for side in (a, b) if isinstance(side, str | os.PathLike)):
         if not os.path.lexists(path):
             raise TribeError(f"{path}: no such file or folder; check the path")
@@ -81,7 +79,7 @@ def contrast(
         )
     if paired and not is_group(a):
         raise TribeError("pairs need two groups, and these are single predictions; leave out --paired")
-    span = _check_window(window)
+    span = None if window is None else check_window(window)
     first, second = Group.read(a, "A", span), Group.read(b, "B", span)
     if first.space.size != second.space.size:
         raise TribeError(
@@ -91,7 +89,29 @@ def contrast(
     if is_group(a):
         _check_groups(first, second)
     mixed_settings = check_settings(first, second, mixed=mixed)
-    return Contrast(first, second.paired_with(first) if paired else second, paired, fdr, span, mixed_settings)
+    second = second.paired_with(first) if paired else second
+    members = [*first.members, *second.members]
+    differences = {"MixedSettings": mixed_settings, "GroupsAlsoDifferIn": describe_confounds(first, second)}
+    name = f"{first.name} minus {second.name}"
+    return Contrast(
+        [
+            Condition(group.name, weight, group.means, [member.label for member in group.members])
+            for group, weight in ((first, 1), (second, -1))
+        ],
+        name=name,
+        space=first.space,
+        provenance=replace(Provenance.shared_by(member.provenance for member in members), stimulus=name),
+        inputs=[path for member in members for path in member.inputs],
+        paired=paired,
+        fdr=fdr,
+        analysis={"Window": span and [span[0], span[1] if span[1] < math.inf else None]}
+        | {key: names for key, names in differences.items() if names},
+    )
+
+
+def check_fdr(fdr: float) -> None:
+    if not (isinstance(fdr, Real) and 0 < fdr < 1):
+        raise TribeError(f"the false discovery rate is {fdr!r}; give a number between 0 and 1, such as 0.05")
 
 
 def is_group(side: Any) -> bool:
@@ -99,6 +119,15 @@ def is_group(side: Any) -> bool:
     if isinstance(side, str | os.PathLike):
         return os.path.isdir(as_path(side))
     return isinstance(side, Iterable) and not isinstance(side, np.ndarray)
+
+
+class Condition(NamedTuple):
+    """One group of stimuli in a contrast."""
+
+    name: str
+    weight: float  # of the group's mean in the effect; not 0
+    responses: Array  # (stimuli, vertices), with one row for each distinct stimulus
+    stimuli: Sequence[str]  # the name of each row
 
 
 class Contrast(Finding):
@@ -120,57 +149,68 @@ class Contrast(Finding):
 
     def __init__(
         self,
-        a: Group,
-        b: Group,
-        paired: bool,
-        fdr: float,
-        window: TimeWindow | None,
-        mixed_settings: list[str],
+        conditions: Sequence[Condition],
+        *,
+        name: str,
+        space: Space,
+        provenance: Provenance,
+        inputs: Sequence[Path] = (),
+        paired: bool = False,
+        fdr: float = FDR,
+        analysis: Mapping[str, Any] | None = None,
     ) -> None:
-        self._a, self._b, self._paired, self._fdr = a, b, paired, fdr
-        names, tested = f"{a.name} minus {b.name}", outside_medial_wall(a.space)
-        members = [*a.members, *b.members]
-        self._differences = {"MixedSettings": mixed_settings, "GroupsAlsoDifferIn": describe_confounds(a, b)}
-        provenance = replace(Provenance.shared_by([member.provenance for member in members]), stimulus=names)
-        statistics = self._compare(a.means[:, tested], b.means[:, tested])
-        maps = {"effect": (statistics["effect"], "difference", f"Mean response to {names}")}
+        """Test the weighted sum of the conditions' means. `analysis` adds keys to the sidecar's."""
+        self.name, self._paired, self._fdr = name, paired, fdr
+        self.conditions = sorted(conditions, key=lambda condition: condition.weight < 0)
+        tested = outside_medial_wall(space)
+        statistics = self._compare([condition.responses[:, tested] for condition in self.conditions])
+        maps = {"effect": (statistics["effect"], "difference", f"Mean response to {name}")}
         method: dict[str, Any] = {
-            "Stimuli": [len(a.means), len(b.means)],
-            "Window": window and [window[0], window[1] if window[1] < math.inf else None],
-            **{key: names for key, names in self._differences.items() if names},
+            "Conditions": [condition.name for condition in self.conditions],
+            "Weights": [float(condition.weight) for condition in self.conditions],
+            "Stimuli": [len(condition.responses) for condition in self.conditions],
+            **(analysis or {}),
         }
         if "t" in statistics:
             t, q = statistics["t"], statistics["q"]
             method |= {"Test": self._test, "FalseDiscoveryRate": float(fdr)}
             maps |= {
-                "t": (t, "t", f"t of {names}"),
+                "t": (t, "t", f"t of {name}"),
                 "logq": (
                     -np.log10(q.clip(1e-300)) * np.sign(t),
                     "signed -log10 q",
-                    f"Significance of {names}",
+                    f"Significance of {name}",
                 ),
-                "fdr": (np.where(q <= fdr, t, 0), "t", f"t of {names}, where q is at most {fdr:g}"),
+                "fdr": (np.where(q <= fdr, t, 0), "t", f"t of {name}, where q is at most {fdr:g}"),
             }
         self.maps = {}
-        for name, (values, statistic, quantity) in maps.items():
+        for key, (values, statistic, quantity) in maps.items():
             row = np.zeros((1, len(tested)), np.float32)
             row[0, tested] = values
-            self.maps[name] = Prediction(
+            self.maps[key] = Prediction(
                 row,
-                space=a.space,
+                space=space,
                 provenance=provenance,
-                inputs=tuple(path for member in members for path in member.inputs),
+                inputs=tuple(inputs),
                 quantity=quantity,
-                analysis={"Statistic": statistic, **method}
-                | ({"Thresholded": True} if name == "fdr" else {}),
+                analysis={"Statistic": statistic, **method} | ({"Thresholded": True} if key == "fdr" else {}),
             )
 
     def __repr__(self) -> str:
-        sides = (f"{group.name} ({len(group.members)})" for group in (self._a, self._b))
-        return f"<tribe.Contrast {' minus '.join(sides)}: {', '.join(self.maps)}>"
+        if self._is_a_minus_b:
+            sides = " minus ".join(f"{each.name} ({len(each.responses)})" for each in self.conditions)
+        else:
+            sides = f"{self.name} ({', '.join(str(len(each.responses)) for each in self.conditions)})"
+        return f"<tribe.Contrast {sides}: {', '.join(self.maps)}>"
+
+    @property
+    def _is_a_minus_b(self) -> bool:
+        return [condition.weight for condition in self.conditions] == [1, -1]
 
     @property
     def _test(self) -> str:
+        if len(self.conditions) == 1:
+            return "one-sample t"
         return "paired t" if self._paired else "Welch's t"
 
     @property
@@ -196,15 +236,32 @@ class Contrast(Finding):
                 stale += stale_files(maps, self.main_map.inputs)
         return stale
 
+    def stimulus_values(self, atlas: Atlas) -> list[Array]:
+        """Return each condition's (stimuli, regions): the values that the table's tests are taken across."""
+        counted = atlas.restricted_to(self.counted_vertices)
+        return [counted.means(condition.responses) for condition in self.conditions]
+
     def region_statistics(self, atlas: Atlas) -> Columns:
-        return self._compare(atlas.means(self._a.means), atlas.means(self._b.means))
+        groups = self.stimulus_values(atlas)
+        columns = self._compare(groups)
+        if "t" not in columns:
+            return columns
+        for index, (condition, values) in enumerate(zip(self.conditions, groups, strict=True)):
+            n, sd = np.full(values.shape[1], len(values)), np.sqrt(variance(values))
+            if self._is_a_minus_b:
+                columns |= {f"n_{'ab'[index]}": n, f"sd_{'ab'[index]}": sd}
+            else:  # the name comes first, so that a condition named `a` cannot replace `mean_a`
+                mean, name = values.mean(axis=0, dtype=np.float64), condition.name
+                columns |= {f"{name}_n": n, f"{name}_mean": mean, f"{name}_sd": sd}
+        return columns
 
     def summary(self) -> dict[str, Any]:
+        analysis = self.main_map.analysis or {}
         summary: dict[str, Any] = {
-            "a": len(self._a.members),
-            "b": len(self._b.members),
-            "mixed": self._differences["MixedSettings"],
-            "also_differ_in": self._differences["GroupsAlsoDifferIn"],
+            "a": sum(len(condition.responses) for condition in self.conditions if condition.weight > 0),
+            "b": sum(len(condition.responses) for condition in self.conditions if condition.weight < 0),
+            "mixed": analysis.get("MixedSettings", []),
+            "also_differ_in": analysis.get("GroupsAlsoDifferIn", []),
         }
         if "fdr" in self.maps:
             significant = self.maps["fdr"].data
@@ -217,38 +274,8 @@ class Contrast(Finding):
             }
         return summary
 
-    def _compare(self, a: Array, b: Array) -> Columns:
-        """Return the means, the effect and any test. `a` and `b` are (stimuli, vertices or regions)."""
-        mean_a, mean_b = a.mean(axis=0, dtype=np.float64), b.mean(axis=0, dtype=np.float64)
-        statistics = {"mean_a": mean_a, "mean_b": mean_b, "effect": mean_a - mean_b}
-        if len(a) == 1 or not a.shape[1]:
-            return statistics
-        from scipy import stats
-
-        t, p = np.zeros(a.shape[1]), np.ones(a.shape[1])
-        for start in range(0, a.shape[1], _VERTICES_AT_ONCE):
-            part = slice(start, start + _VERTICES_AT_ONCE)
-            x, y = a[:, part].astype(np.float64), b[:, part].astype(np.float64)
-            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-                test = stats.ttest_rel(x, y) if self._paired else stats.ttest_ind(x, y, equal_var=False)
-            # A test needs variation among the stimuli. Without any, t is 0 and p is 1.
-            varies = np.ptp(x - y, axis=0) > 0 if self._paired else np.ptp(x, axis=0) + np.ptp(y, axis=0) > 0
-            t[part], p[part] = np.where(varies, test.statistic, 0), np.where(varies, test.pvalue, 1)
-        return statistics | {"t": t, "p": p, "q": stats.false_discovery_control(p)}
-
-
-def _check_window(window: Any) -> TimeWindow | None:
-    if window is None:
-        return None
-    try:
-        start, end = map(float, () if isinstance(window, str) else window)
-    except (TypeError, ValueError):
-        start = end = math.nan
-    if not 0 <= start < end:
-        raise TribeError(
-            f"the window is {reprlib.repr(window)}; give its start and a later end, in seconds from 0"
-        )
-    return start, end
+    def _compare(self, groups: Sequence[Array]) -> Columns:
+        return compare_groups(groups, [each.weight for each in self.conditions], paired=self._paired)
 
 
 def _check_groups(a: Group, b: Group) -> None:

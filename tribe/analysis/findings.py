@@ -149,6 +149,8 @@ class Finding(ABC):
             Response(name, (name,), np.array([value], np.float32), value, value, 0.0)
             for name, value in ((row["region"], row[key]) for row in rows)
         ]
+        # JSON has no NaN.
+        rows = [{name: cell if cell == cell else None for name, cell in row.items()} for row in rows]
         return Listing(ranking.listing_title(options), responses, columns, self.notes(all_rows)), rows
 
     def write_files(self, paths: list[Path], options: SaveOptions) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Real
@@ -24,6 +25,8 @@ from tribe_weights.config import FEATURE_RATE
 BIASED_FIRST_SECONDS, BIASED_LAST_SECONDS = 4.0, 3.0
 MAX_TIME_POINTS = 2 * MAX_HOURS * 3600
 SHORTEST_TR, LONGEST_TR = 0.1, 30.0
+
+TimeWindow = tuple[float, float]  # start and end, in seconds of the stimulus
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,22 @@ class Provenance:
         joined["weights_sha256"] = joined["weights_sha256"] if all(pairs["weights_sha256"]) else None
         return replace(self, untrained=common.untrained, made_up=common.made_up, **joined)
 
+    def minus(self, other: "Provenance") -> "Provenance":
+        """Return the provenance of a difference. It names both stimuli, and keeps the marks of either."""
+        both = (self, other)
+        common = Provenance.shared_by(both)
+        errors = [each.fast_error for each in both if each.fast_error]
+        largest = {name: max(each.get(name, 0) for each in errors) for error in errors for name in error}
+        in_fp8 = [
+            {"video": each.extractors["video"]} for each in both if each.extractors and each.has_fp8_video
+        ]
+        return replace(
+            common,
+            stimulus=", ".join(dict.fromkeys(filter(None, (self.stimulus, other.stimulus)))) or None,
+            fast_error=largest or None,
+            extractors=common.extractors or next(iter(in_fp8), None),
+        )
+
     @classmethod
     def shared_by(cls, sources: "Iterable[Provenance]") -> "Provenance":
         """Keep the fields on which all sources agree. One is enough for `untrained`, `made_up` and `fast`."""
@@ -168,6 +187,8 @@ class Series:
     words: tuple[Word, ...] | None = None
     quantity: str | None = None  # what the values are, if they are not the response itself
     analysis: Mapping[str, Any] | None = None  # how the map of a contrast or a score was made
+    uncropped_end: float | None = None  # after `crop`: the second at which the whole stimulus ends
+    is_difference: bool = False  # True for `a - b`, which `quantity` then names
     ablations: "Mapping[str, Series]" = field(default_factory=dict)  # what each modality adds
 
     def __post_init__(self) -> None:
@@ -189,6 +210,8 @@ class Series:
             raise TribeError(
                 f"the start is {self.start} and the duration {self.duration}; both must be seconds"
             )
+        if self.uncropped_end is not None and not math.isfinite(self.uncropped_end):
+            raise TribeError(DAMAGED_RECORD)
         check_choice("clock", self.clock, CLOCKS)
         object.__setattr__(self, "data", data)
         object.__setattr__(self, "space", space)
@@ -218,10 +241,37 @@ class Series:
     @property
     def reliable_span(self) -> tuple[float, float]:
         """The times between the two biased edges. In a short stimulus the first lies after the second."""
-        end = (
-            self.clock_offset + self.duration if self.duration else float(self.times[-1]) + self._row_seconds
-        )
+        end = self.clock_offset + self.stimulus_end
         return self.clock_offset + BIASED_FIRST_SECONDS, end - BIASED_LAST_SECONDS
+
+    @property
+    def stimulus_end(self) -> float:
+        """The second at which the whole stimulus ends: its duration, or else as the time points show it."""
+        return self.duration or self.uncropped_end or self._end_of_rows
+
+    @property
+    def covered(self) -> TimeWindow:
+        """The seconds of the stimulus that the time points stand for."""
+        start = self.start - self.clock_offset
+        end = min(start + self.seconds, self.stimulus_end)
+        return round(max(0.0, start), 6), round(max(0.0, start, end), 6)
+
+    @property
+    def excerpt(self) -> TimeWindow | None:
+        """After `crop`, the seconds of the stimulus that are left. Otherwise None."""
+        return None if self.uncropped_end is None else self.covered
+
+    @property
+    def description(self) -> str | None:
+        """What the values are, unless they are simply the response to a whole stimulus."""
+        if not self.excerpt:
+            return self.quantity
+        seconds = f"from {self.excerpt[0]:g} to {self.excerpt[1]:g} s"
+        return f"{self.quantity}, {seconds}" if self.quantity else f"Excerpt {seconds}"
+
+    @property
+    def _end_of_rows(self) -> float:
+        return float(self.times[-1]) - self.clock_offset + self._row_seconds
 
     @property
     def _row_seconds(self) -> float:
@@ -234,7 +284,8 @@ class Series:
 
     def ends_within_last_time_point(self, duration: float) -> bool:
         """Return True if a stimulus of this duration would have given just these time points."""
-        return self.clock == "stimulus" and self.times[-1] < duration <= self.start + self.seconds + 1e-6
+        end = self.uncropped_end or self._end_of_rows
+        return self.clock == "stimulus" and end - self.repetition_time < duration <= end + 1e-6
 
     def without_padding(self) -> Self:
         """Drop the time points that are not a response to the stimulus.
@@ -254,6 +305,62 @@ class Series:
             ablations=ablations,
         )
 
+    def rows_within(self, window: TimeWindow) -> slice:
+        """Return the time points that start within these seconds of the stimulus. Raise if there is none."""
+        # Rounding must not push a time point out of the window.
+        first, stop = (self.times - self.clock_offset + 1e-9).searchsorted(window).tolist()
+        if first == stop:
+            raise TribeError(
+                f"none of its {len(self.data)} time points starts from {window[0]:g} to {window[1]:g} s; "
+                f"they cover {self.covered[0]:g} to {self.covered[1]:g} s"
+            )
+        return slice(first, stop)
+
+    def crop(self, start: float = 0.0, end: float | None = None) -> Self:
+        """Keep the time points that start from second `start` of the stimulus and before second `end`.
+
+        The excerpt keeps its times, so its words, its stimulus and the biased edges stay in their places.
+        After `resample`, the seconds are still the stimulus's, and the volumes' `times` are 5 s later.
+
+        Parameters
+        ----------
+        start : float
+            The first second to keep.
+        end : float, optional
+            The second before which to stop. The default is the end of the stimulus.
+
+        Returns
+        -------
+        Prediction
+            Its `data` is a copy, of shape (time points, vertices).
+
+        Examples
+        --------
+        >>> long_prediction.crop(4, 7).times
+        array([4., 5., 6.])
+        """
+        if self.is_map:
+            raise TribeError("a single map has no time to crop; leave out --window")
+        window = check_window((start, math.inf if end is None else end))
+        rows = self.rows_within(window)
+        if self.clock == "scanner" and window[0] == 0:  # the volumes before the lag belong to the start
+            rows = slice(0, rows.stop)
+        times = self.times[rows]
+        if len(times) == len(self.data):
+            return replace(self, data=self.data.copy())
+        since, until = times[0] - self.clock_offset, times[-1] + self.repetition_time
+        words = self.words and tuple(
+            word for word in self.words if word.start < until and (word.end > since or word.start >= since)
+        )
+        return replace(
+            self,
+            data=self.data[rows].copy(),
+            start=round(float(times[0]), 9),
+            uncropped_end=self.stimulus_end,
+            words=words,
+            ablations={name: change.crop(start, end) for name, change in self.ablations.items()},
+        )
+
     def interpolate(self, times: NDArray[np.float64], columns: slice = slice(None)) -> Array:
         """Return the values at these times, linearly interpolated. The first and the last value are held."""
         positions = ((times - self.start) / self.repetition_time).round(6).clip(0, len(self.data) - 1)
@@ -269,7 +376,8 @@ class Series:
 
         Volume i is the response expected `i * tr` seconds after the stimulus began, so a GLM can use the
         volumes as they are. Values are interpolated linearly, and the first one is held until the lag of 5 s
-        has passed. The volumes continue until 5 s after the last time point.
+        has passed. The volumes continue until 5 s after the last time point. An excerpt from `crop` gives
+        only those of the volumes that lie within it.
 
         Parameters
         ----------
@@ -294,10 +402,16 @@ class Series:
             raise TribeError(
                 f"a TR of {tr:g} s gives {n_volumes:,} volumes; the limit is {MAX_TIME_POINTS:,}"
             )
+        is_late = self.excerpt and self.excerpt[0] > 0  # holding its first value would invent a response
+        first = math.ceil((self.start + lag) / tr - 1e-6) if is_late else 0
+        if first >= n_volumes:
+            raise TribeError(
+                f"no volume at a TR of {tr:g} s lies within so short an excerpt; keep more of it"
+            )
         return replace(
             self,
-            data=self.interpolate(np.arange(n_volumes) * tr - lag),
-            start=0.0,
+            data=self.interpolate(np.arange(first, n_volumes) * tr - lag),
+            start=round(first * tr, 9),
             repetition_time=tr,
             clock="scanner",
             ablations={name: change.resample(tr) for name, change in self.ablations.items()},
@@ -323,6 +437,19 @@ def check_fast_error(errors: Any) -> dict[str, float] | None:
 def describe_fast_error(errors: Mapping[str, float]) -> str:
     """Return the errors of `--fast` as text, such as "video 11%, text 2.3%"."""
     return ", ".join(f"{name} {error:.{0 if error >= 0.1 else 1}%}" for name, error in errors.items())
+
+
+def check_window(window: Any) -> TimeWindow:
+    """Return a start and an end as floats, or raise unless they are rising seconds of a stimulus."""
+    try:
+        start, end = map(float, () if isinstance(window, str) else window)
+    except (TypeError, ValueError, OverflowError):
+        start = end = math.nan
+    if not 0 <= start < end:
+        raise TribeError(
+            f"the window is {reprlib.repr(window)}; give its start and a later end, in seconds from 0"
+        )
+    return start, end
 
 
 def check_tr(tr: float) -> float:

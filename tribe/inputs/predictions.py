@@ -104,6 +104,8 @@ def _fields_from_record(record: dict[str, Any]) -> dict[str, Any]:
             "provenance": Provenance(**stored),
             "quantity": str(record["quantity"]) if record.get("quantity") else None,
             "analysis": dict(record["analysis"]) if record.get("analysis") else None,
+            "uncropped_end": None if record.get("uncropped_end") is None else float(record["uncropped_end"]),
+            "is_difference": bool(record.get("is_difference")),
             "words": record.get("words"),
         }
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
