@@ -26,7 +26,7 @@ MANIFEST_VERSION_COLUMN, MANIFEST_VERSION = "tribe_manifest", 1
 MANIFEST_COLUMNS = ("stimulus", "status", "cause", "duration", "modalities", "words", "outputs", "warnings")
 DESIGN_VERSION_COLUMN, DESIGN_VERSION = "tribe_design", 1
 DESIGN_COLUMNS = ("onset", "duration", "trial_type", "stim_file", "text", DESIGN_VERSION_COLUMN)
-CURVE_COLUMNS = ("condition", "region", "time", "mean", "sem", "n")  # of an experiment's response curves
+CURVE_COLUMNS = ("condition", "region", "time", "predicted_mean", "sem", "stimuli")  # of an experiment
 RECEIPT_FOLDER, RECEIPT_VERSION = ".tribe", 2
 
 DAMAGED_RECORD = f"its '{RECORD_KEY}' entry is damaged; save the file again"

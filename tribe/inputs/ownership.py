@@ -46,7 +46,9 @@ def is_written_by_tribe(path: Path) -> bool:
         if name.endswith((".tsv", ".csv")):  # a spreadsheet may have saved it again in another encoding
             start = file.read(2**17)
             text = start.decode(json.detect_encoding(start), "replace")
-            return bool(_TABLE_HEADER.match(re.split(r"[\r\n]", text, maxsplit=1)[0]))
+            header = re.split(r"[\r\n]", text, maxsplit=1)[0]
+            columns = tuple(re.findall(r'[^\t,;"]+', header))
+            return bool(_TABLE_HEADER.match(header)) or columns in (marks.DESIGN_COLUMNS, marks.CURVE_COLUMNS)
         if name.endswith((".png", ".mp4", ".html", ".gii", ".nii", ".nii.gz")):
             start = (gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file).read(_MARK_WITHIN_BYTES)
             return any(mark.encode() in start for mark in marks.HEADER_MARKS)

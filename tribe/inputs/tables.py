@@ -36,7 +36,7 @@ def read_table(
 ) -> Table:
     """Return the cells of the named columns, without padding. Names match in any case and punctuation.
 
-    In the columns listed in `words`, a cell such as `NA` is kept as a word.
+    In the columns listed in `words`, a cell such as `NA` is a word, unless another column has it too.
     """
     if isinstance(source, str | os.PathLike):
         path = as_path(source)
@@ -47,11 +47,16 @@ def read_table(
     else:
         table = _from_columns(source, required, optional)
     for row in table.rows:
-        for name in (*required, *optional):
-            cell = row.cells.get(name, "").strip()
-            is_empty = cell.lower() in _EMPTY or (cell in _EMPTY_UNLESS_WORDS and name not in words)
-            row.cells[name] = "" if is_empty else cell
+        row.cells.update({name: row.cells.get(name, "").strip() for name in (*required, *optional)})
+    others = {cell for row in table.rows for name, cell in row.cells.items() if name not in words}
+    empty = others.intersection(_EMPTY_UNLESS_WORDS)
+    for row in table.rows:
+        row.cells.update({name: "" for name, cell in row.cells.items() if cell.lower() in _EMPTY or cell in empty})
     return table._replace(rows=[row for row in table.rows if any(row.cells.values())])
+
+
+def may_read_as_empty(cell: str) -> bool:
+    return cell.lower() in _EMPTY or cell in _EMPTY_UNLESS_WORDS
 
 
 def has_columns(path: Path, columns: Sequence[str]) -> bool:

@@ -15,15 +15,13 @@ from tribe.core.files import PathName, as_path
 from tribe.core.marks import DESIGN_VERSION, DESIGN_VERSION_COLUMN
 from tribe.core.text import text_as_name
 from tribe.inputs.events.trials import Design, Trial
-from tribe.inputs.tables import Table, TableRow, has_columns, read_table
+from tribe.inputs.tables import Table, TableRow, has_columns, may_read_as_empty, read_table
 from tribe.inputs.transcripts.spans import parse_seconds
 
 MAX_CONDITION_LENGTH = 200  # in characters
 _TIMES, _WORDS = ("onset", "duration"), ("word", "text")
 _OPTIONAL = ("trial_type", "stim_file", *_WORDS, DESIGN_VERSION_COLUMN)
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
-# When tribe saves a design, it puts an apostrophe before what a spreadsheet would run as a formula.
-_FORMULA_GUARD = re.compile(r"""\A'(?=[ "]*[=+@-])""")
 
 
 def is_events_table(path: Path) -> bool:
@@ -47,6 +45,8 @@ def read_events(source: Any, stimuli: PathName | None = None, *, to_present: boo
             with prefix_errors(f"row {row.number}"):
                 cells = _without_guards(row.cells)
                 name, text = cells["stim_file"], cells["word"] or cells["text"]
+                if name and may_read_as_empty(row.cells["word"] or row.cells["text"]):
+                    text = ""  # R's NA beside a file is not a caption
                 if not (cells["onset"] or name or text) and _names_stimuli(table):
                     continue  # such as a response that never came
                 onset, duration = _parse_times(cells)
@@ -100,11 +100,12 @@ def _without_total(rows: list[TableRow]) -> list[TableRow]:
 
 
 def _without_guards(cells: dict[str, str]) -> dict[str, str]:
+    """Remove the apostrophe that tribe saves before a cell that could pass for a formula or an empty one."""
     if not (version := cells[DESIGN_VERSION_COLUMN]):
         return cells
     if version.isdecimal() and float(version) > DESIGN_VERSION:
         raise TribeError(f"the design has format version {version[:10]}; upgrade tribe to read it")
-    return {name: _FORMULA_GUARD.sub("", cell) for name, cell in cells.items()}
+    return {name: cell.removeprefix("'") for name, cell in cells.items()}
 
 
 def _parse_times(cells: dict[str, str]) -> tuple[float, float | None]:
