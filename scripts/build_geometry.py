@@ -98,7 +98,7 @@ def nearest_fs_lr(ciftify: ZipFile) -> Any:
 def atlas_of(name: str, values: Any, names: dict[int, str]) -> Atlas:
     """Build an atlas from each vertex's label, with 0 as background. Regions sort by side, then by label."""
     sides = [
-        Atlas(
+        Atlas.from_labels(
             name,
             tuple(f"{side}_{names.get(n)}" for n in range(1, max(names) + 1)),
             labels.astype(np.intp) - 1,

@@ -89,6 +89,7 @@ def test_agreement_with_independent_copies(shared, record_property, name, refere
     ("name", "count"),
     [
         ("hcp", 360),
+        ("hcp22", 44),
         ("desikan", 68),
         ("yeo7", 14),
         ("yeo17", 34),

@@ -88,8 +88,8 @@ def read_subcortex(path: Path) -> Subcortex:
     labels = np.full(N_VOXELS, BACKGROUND, np.intp)
     for index, value in enumerate(REGIONS):
         labels[values[mask] == value] = index
-    atlas = Atlas("harvardoxford", tuple(REGIONS.values()), labels)
-    if not atlas.sizes.all():
+    atlas = Atlas.from_labels("harvardoxford", list(REGIONS.values()), labels, list(REGIONS))
+    if len(atlas.regions) < len(REGIONS):
         raise TribeError(
             f"{path}: it does not label the structures; give {FILE_NAME} itself, not a mask of it"
         )

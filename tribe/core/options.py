@@ -8,7 +8,7 @@ from tribe.core.errors import TribeError
 
 BACKENDS = ("auto", "triton", "torch")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16", "fp8")
-ATLASES = ("hcp", "desikan", "yeo7", "yeo17", "schaefer100", "schaefer200", "schaefer400")
+ATLASES = ("hcp", "hcp22", "desikan", "yeo7", "yeo17", "schaefer100", "schaefer200", "schaefer400")
 NIFTI_DTYPES = ("float32", "int16")
 TILINGS = ("seamless", "reference")
 CLOCKS = ("stimulus", "scanner")

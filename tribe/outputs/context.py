@@ -20,11 +20,12 @@ class Response(NamedTuple):
     """One listed region's response."""
 
     region: str
-    members: tuple[str, ...]  # its regions in the atlas: both sides, or one
+    members: tuple[str, ...]  # the atlas's own regions that it joins: one side, both, or a group's members
     curve: Array  # its mean at each time point
     mean: float
     peak: float
     peak_time: float
+    plain_name: str = ""
 
 
 class Listing(NamedTuple):

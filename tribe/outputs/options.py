@@ -1,10 +1,11 @@
 """The options that shape output files. They are checked, and their files read, before any slow work."""
 
+import functools
 import hashlib
 import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,11 @@ import numpy as np
 
 from tribe.brain import images
 from tribe.brain.anatomy import Anatomy
-from tribe.brain.annot import read_atlas
-from tribe.brain.atlas import BACKGROUND, Atlas, load_builtin_atlas
+from tribe.brain.atlas import Atlas, area_of, load_builtin_atlas
+from tribe.brain.atlas_files.opening import AtlasName as AtlasName
+from tribe.brain.atlas_files.opening import open_atlas
+from tribe.brain.selection import RegionNames as RegionNames
+from tribe.brain.selection import parse_group, select, split_patterns
 from tribe.brain.subcortex import REGIONS, Subcortex, installed_mask, read_subcortex
 from tribe.brain.surface import fsaverage5
 from tribe.brain.volume import COARSEST_MM, FINEST_MM, MNI152_2MM, Grid, mni152
@@ -24,9 +28,6 @@ from tribe.core.options import ATLASES, CLOCKS, NIFTI_DTYPES, check_choice
 from tribe.core.progress import long_step
 from tribe.core.series import check_tr
 from tribe.core.spaces import N_VOXELS, WHOLE_BRAIN, Space
-
-AtlasName = PathName | Sequence[PathName]  # a name, or one or both files of an .annot pair
-RegionNames = str | Iterable[str]  # separated by commas, or in a list
 
 MAX_DRAWN_REGIONS = 20
 
@@ -43,10 +44,11 @@ class SaveOptions:
     subcortex: Subcortex | None = None
     vmax: float | None = None
     moment: float | str = "peak"
-    inputs: tuple[Path, ...] = ()  # the images that were read for these options; no output may replace them
+    inputs: tuple[Path, ...] = ()  # the files that were read for these options; no output may replace them
     tr: float | None = None
     with_mask: bool = False
     force: bool = False
+    pooled: bool = False
 
     @classmethod
     def parse(
@@ -58,6 +60,7 @@ class SaveOptions:
         clock: str | None = None,
         atlas: AtlasName | None = None,
         regions: RegionNames | None = None,
+        pooled: bool = False,
         subcortical_mask: PathName | None = None,
         vmax: float | None = None,
         moment: float | str | None = None,
@@ -72,13 +75,15 @@ class SaveOptions:
         check_choice("clock", clock := clock or CLOCKS[0], CLOCKS)
         if vmax is not None and not (isinstance(vmax, Real) and 0 < vmax < math.inf):
             raise TribeError(f"vmax is {vmax!r}; it must be a number above zero")
-        files = (like.get_filename() if hasattr(like, "get_filename") else like, subcortical_mask)
+        cortical = _parse_atlas(atlas)
+        like_file = like.get_filename() if hasattr(like, "get_filename") else like
+        files = (like_file, subcortical_mask, *(cortical.files if cortical else ()))
         options = cls(
             _parse_grid(like, resolution),
             dtype,
             clock,
-            _parse_atlas(atlas),
-            _parse_regions(regions),
+            cortical,
+            split_patterns(regions),
             None if subcortical_mask is None else read_subcortex(as_path(subcortical_mask)),
             None if vmax is None else float(vmax),
             _parse_moment(moment),
@@ -86,10 +91,11 @@ class SaveOptions:
             None if tr is None else check_tr(tr),
             bool(with_mask),
             bool(force),
+            bool(pooled),
         )
         if options.regions:  # catch a mistyped name now, before it is known which part of the brain comes
-            subcortical = Atlas("", tuple(REGIONS.values()), np.arange(len(REGIONS)))
-            options.cortical_atlas.followed_by(subcortical).select(options.regions)
+            subcortical = Atlas.from_labels("", list(REGIONS.values()), np.arange(len(REGIONS)))
+            select(options.cortical_atlas.followed_by(subcortical), options.regions)
         return options
 
     @property
@@ -98,8 +104,28 @@ class SaveOptions:
 
     @property
     def named_regions(self) -> list[str]:
-        """The regions that were asked for by name, and not by a wildcard."""
-        return [name for name in dict.fromkeys(self.regions) if not set(name) & set("*?[")]
+        """The groups, and the regions that were asked for by name and not by a wildcard."""
+        return [name for name in dict.fromkeys(self.regions) if "=" in name or not set(name) & set("*?[")]
+
+    def plain_name(self, region: str) -> str:
+        """Return what a region is in plain words, or a group's members. Return "" if its name says it all."""
+        if region in self._members_of_groups:
+            return self._members_of_groups[region]
+        entry = self.cortical_atlas.glossary.get(area_of(region))
+        return entry.plain_name if entry and entry.plain_name != area_of(region) else ""
+
+    @functools.cached_property
+    def _members_of_groups(self) -> dict[str, str]:
+        groups = filter(None, (parse_group(pattern, self.cortical_atlas) for pattern in self.regions))
+        members = {group.name: " + ".join(group.members) for group in groups}
+        # A group that has no side in its name may have been split by side. L_x and R_x may have been pooled.
+        split = {f"{side}_{name}": text for name, text in members.items() for side in "LR"}
+        pooled = {
+            area_of(name): f"{text} + {members[twin]}"
+            for name, text in members.items()
+            if name.startswith("L_") and (twin := f"R_{area_of(name)}") in members
+        }
+        return split | pooled | members
 
     def resamples(self, format_options: Sequence[str]) -> bool:
         """Return whether a format that takes these options is to hold a scanner's volumes."""
@@ -112,15 +138,16 @@ class SaveOptions:
         return space.is_known and (not space.has_subcortex or bool(self.subcortex or installed_mask()))
 
     def chosen_regions(self, space: Space, *, or_cortex: bool = False) -> Atlas:
-        """Return the regions that `atlas` and `regions` select.
+        """Return the regions that `atlas` and `regions` select, with their sides joined if `pooled`.
 
         With `or_cortex`, a missing subcortical mask is no error: only the cortical regions are returned.
         """
         if or_cortex and space == WHOLE_BRAIN and not self.can_locate(space):
-            atlas = self.cortical_atlas.followed_by(Atlas("", (), np.full(N_VOXELS, BACKGROUND)))
+            atlas = self.cortical_atlas.followed_by(Atlas("", (), N_VOXELS))
         else:
             atlas = Anatomy.of(space, self.subcortex).atlas(self.cortical_atlas)
-        return atlas.select(self.regions) if self.regions else atlas
+        chosen = select(atlas, self.regions) if self.regions else atlas
+        return chosen.pooled() if self.pooled else chosen
 
     def non_default(self, names: Iterable[str]) -> dict[str, Any]:
         """Return those of the named fields that differ from the default, as values that JSON can hold."""
@@ -129,9 +156,8 @@ class SaveOptions:
 
     def __eq__(self, other: object) -> bool:
         """Compare by content, so that a copy that was sent to another process is still equal."""
-        return isinstance(other, SaveOptions) and self.non_default(vars(self)) == other.non_default(
-            vars(other)
-        )
+        names = [field.name for field in fields(self)]
+        return isinstance(other, SaveOptions) and self.non_default(names) == other.non_default(names)
 
 
 def _as_json(value: Any) -> Any:
@@ -178,29 +204,8 @@ def _grid_to_fill(image: Any) -> tuple[Grid, float]:
 
 
 def _parse_atlas(atlas: AtlasName | None) -> Atlas | None:
-    if atlas is None:
-        return None
-    listed = [atlas] if isinstance(atlas, str | os.PathLike) or not isinstance(atlas, Iterable) else atlas
-    names = [str(name) for name in listed]
-    if len(names) == 1 and not os.path.isfile(as_path(names[0])):
-        names = [name.strip() for name in names[0].split(",")]
-    if len(names) == 1 and (name := names[0].lower()) in ATLASES:
-        return None if name == ATLASES[0] else load_builtin_atlas(name)
-    if not names or not all(name.lower().endswith(".annot") for name in names):
-        raise TribeError(
-            f"atlas {','.join(names)!r} is unknown; choose one of {', '.join(ATLASES)}, or an .annot pair"
-        )
-    return read_atlas([as_path(name) for name in names])
-
-
-def _parse_regions(regions: RegionNames | None) -> tuple[str, ...]:
-    if regions is None:
-        return ()
-    listed = [regions] if isinstance(regions, str) or not isinstance(regions, Iterable) else regions
-    patterns = tuple(filter(None, (part.strip() for names in listed for part in str(names).split(","))))
-    if not patterns:
-        raise TribeError("no region is named; give names or wildcards such as V1,STS*")
-    return patterns
+    opened = None if atlas is None else open_atlas(atlas)
+    return None if opened is None or opened is load_builtin_atlas(ATLASES[0]) else opened
 
 
 def _parse_moment(moment: float | str | None) -> float | str:

@@ -32,7 +32,8 @@ def view_writer(module: str) -> Write:
     return lambda context, path: import_module(f"tribe.outputs.views.{module}").write(context, path)
 
 
-_VOLUME, _REGIONS = ("grid", "dtype", "clock", "tr", "subcortex"), ("atlas", "regions", "subcortex")
+_VOLUME = ("grid", "dtype", "clock", "tr", "subcortex")
+_REGIONS = ("atlas", "regions", "pooled", "subcortex")
 FORMATS = (
     Format(".nii.gz", nifti.write_compressed, "volume", _VOLUME, size=0.147),
     Format(".nii", nifti.write_uncompressed, "volume", _VOLUME),

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tribe.brain.anatomy import outside_medial_wall
-from tribe.brain.atlas import SIDE, Atlas
+from tribe.brain.atlas import Atlas, area_of
 from tribe.core.spaces import Space
 from tribe.outputs.context import Listing, Response, WriteContext
 from tribe.outputs.options import SaveOptions
@@ -21,7 +21,7 @@ def list_regions(context: WriteContext, count: int) -> Listing:
     A region's two sides are joined unless a side was named. A signed map lists its most negative regions too.
     """
     if context.listing:
-        return context.listing
+        return with_details(context.listing, context.options, context.series.space)
     series, options = context.series.without_padding(), context.options
     atlas, analysis = context.regions(or_cortex=True), series.analysis or {}
     curves, sizes, responses = atlas.means(series.data).T, atlas.sizes, []
@@ -47,7 +47,20 @@ def list_regions(context: WriteContext, count: int) -> Listing:
         notes = [EDGE_NOTE] if any(cell.endswith("*") for cell in columns["peak at"]) else []
     elif analysis.get("Thresholded") and not series.data.any():
         notes = [describe_null_result(analysis.get("FalseDiscoveryRate", 0.05), has_regions=False)]
-    return Listing(listing_title(options), chosen, columns, notes)
+    return with_details(Listing(listing_title(options), chosen, columns, notes), options, series.space)
+
+
+def with_details(listing: Listing, options: SaveOptions, space: Space) -> Listing:
+    """Give each response its plain name, and replace groups among its members by the atlas's own regions."""
+    parts = {region.name: region.parts for region in options.chosen_regions(space, or_cortex=True).entries}
+    responses = [
+        response._replace(
+            members=tuple(part for member in response.members for part in parts.get(member) or [member]),
+            plain_name=options.plain_name(response.region),
+        )
+        for response in listing.responses
+    ]
+    return listing._replace(responses=responses)
 
 
 def listing_title(options: SaveOptions) -> str:
@@ -109,8 +122,9 @@ def _candidates(context: WriteContext, atlas: Atlas) -> tuple[dict[str, list[str
         is_name = pattern in options.named_regions
         available = set((atlas if is_name else rankable).regions)
         by_area: dict[str, list[str]] = {}
-        for region in (region for region in chosen.matching(pattern) if region in available):
-            by_area.setdefault(SIDE.sub("", region), []).append(region)
+        matching = chosen.matching(pattern) if options.regions else chosen.regions
+        for region in (region for region in matching if region in available):
+            by_area.setdefault(area_of(region), []).append(region)
         entries = {area if len(sides) == 2 else sides[0]: sides for area, sides in by_area.items()}
         candidates |= entries
         named |= entries.keys() if is_name else set()

@@ -1,34 +1,23 @@
 """Read a user's atlas from a pair of FreeSurfer `.annot` files."""
 
-import re
 import struct
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from nibabel.freesurfer.io import read_annot
 
 from tribe.brain.atlas import BACKGROUND, Atlas
-from tribe.brain.hemispheres import check_mesh, find_pair, without_side
+from tribe.brain.atlas_files.labels import MAX_LABELS, NO_REGION, NOT_A_REGION, clean
+from tribe.brain.hemispheres import check_mesh
 from tribe.brain.surface import HEMISPHERE_VERTICES
 from tribe.core.errors import TribeError
 from tribe.core.files import open_input
-from tribe.core.text import name_as_text
 
-MAX_LABELS = 100_000
-_NOT_A_REGION = re.compile(r"(?i)^(\?+|unknown|none|corpus.?callosum|)$|medial.?wall|^background")
 _NOT_ANNOT = "this is not a FreeSurfer .annot file, or it is cut off; copy it again"
 
 
-def read_atlas(paths: Sequence[Path]) -> Atlas:
-    """Read both hemispheres. If only one file is named, the other is looked for beside it."""
-    left, right = find_pair(paths)
-    name = name_as_text(without_side(left.stem))
-    return _read_hemisphere(left, "L", name).followed_by(_read_hemisphere(right, "R", name))
-
-
-def _read_hemisphere(path: Path, side: str, name: str) -> Atlas:
+def read_hemisphere(path: Path, side: str) -> Atlas:
     with open_input(path) as file:
         n_vertices = int.from_bytes(file.read(4), "big")
         if not 0 < 8 * n_vertices < path.stat().st_size:
@@ -46,24 +35,25 @@ def _read_hemisphere(path: Path, side: str, name: str) -> Atlas:
         except Exception as error:  # nibabel sometimes raises a plain Exception
             raise TribeError(_NOT_ANNOT) from error
         colours = colour_table[:, 4]
+        numbers = list(range(len(colours)))
         if len(colours) != len(names):  # the colour table has unused rows, which have no name
-            colours = colours[colours != 0]
+            numbers, colours = np.flatnonzero(colours).tolist(), colours[colours != 0]
             names = names[len(names) - len(colours) :]
         labels = np.full(HEMISPHERE_VERTICES, BACKGROUND, np.intp)
         # In reverse, so that the first of two regions with the same colour wins.
         for index, colour in reversed(list(enumerate(colours[: len(names)]))):
             labels[vertex_colours[:HEMISPHERE_VERTICES] == colour] = index
         regions = [_region_name(bytes(text).decode(errors="replace"), side) for text in names]
-        atlas = Atlas(name, tuple(map(str, regions)), labels).renamed(regions)
+        atlas = Atlas.from_labels("", regions, labels, numbers)
         if not atlas.regions:
-            raise TribeError("it assigns no vertex to a region; check that it is the right file")
+            raise TribeError(NO_REGION)
         return atlas
 
 
 def _region_name(label: str, side: str) -> str | None:
     """Turn a file's label into a name such as L_V1. Return None for the medial wall and the like."""
-    label = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", label).split())
+    label = clean(label)
     if label.startswith("R_" if side == "L" else "L_") and label.endswith("_ROI"):
         return None  # HCP's files list the other side's areas too
     label = label.removeprefix(f"{side}_").removesuffix("_ROI")
-    return None if _NOT_A_REGION.search(label) else f"{side}_{label}"
+    return None if NOT_A_REGION.search(label) else f"{side}_{label}"

@@ -1,0 +1,1 @@
+"""Read users' own atlases. `opening.py` chooses the reader."""

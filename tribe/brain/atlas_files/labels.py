@@ -1,0 +1,70 @@
+"""Turn the label numbers and names in a file into regions. All formats share these rules."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tribe.brain.atlas import Atlas
+from tribe.core.errors import TribeError
+
+MAX_LABELS = 100_000
+NOT_A_REGION = re.compile(r"(?i)^(\?+|unknown|none|corpus.?callosum|)$|medial.?wall|^background")
+NO_REGION = "it assigns no vertex to a region; check that it is the right file"
+WINNER_TAKES_ALL = "give a map in which each place holds the number of one region, such as a maxprob atlas"
+
+_ROUNDING = 0.05  # whole numbers that were stored with a scale factor come back slightly off
+_NO_LABEL = re.compile(r"(?i)unlabell?ed|unassigned|no.?label|(label.?)?0")
+_SIDE_WORD = "(l|r|lh|rh|left|right)"
+_SIDE_FIRST = re.compile(rf"(?i)(?:ctx[-_])?{_SIDE_WORD}[-_. ]+(.+)")
+_SIDE_LAST = re.compile(rf"(?i)(.+?)[-_., ]+\(?{_SIDE_WORD}\)?")
+
+
+def as_label_numbers(values: NDArray[Any]) -> NDArray[np.int64]:
+    """Return values as whole numbers, however they were stored. NaN becomes 0."""
+    if values.dtype.kind not in "biuf":
+        raise TribeError(f"it holds colours or complex values, not label numbers; {WINNER_TAKES_ALL}")
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), 0, values)
+        rounded = np.rint(values.clip(-(2**31), 2**31))
+        if (is_fraction := np.abs(values - rounded) > _ROUNDING).any():
+            raise TribeError(
+                f"it holds values such as {values[is_fraction][0]:.3g}, so it is a probabilistic or "
+                f"statistical map, or its labels were interpolated; {WINNER_TAKES_ALL}"
+            )
+        values = rounded
+    return values.astype(np.int64)
+
+
+def clean(label: str) -> str:
+    """Put a label on one line, with single spaces."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", label).split())
+
+
+def split_side(label: str) -> tuple[str, str]:
+    """Return the side that a label such as Precentral_L begins or ends with, or "", and the rest of it."""
+    label = clean(label).removesuffix("_ROI")
+    if first := _SIDE_FIRST.fullmatch(label):
+        return first[1][0].upper(), first[2]
+    if last := _SIDE_LAST.fullmatch(label):
+        return last[2][0].upper(), last[1]
+    return "", label
+
+
+def region_name(number: int, names: Mapping[int, str], side: str) -> str | None:
+    """Return a name such as L_V1, or L_12 if the label has none. Return None for what is no region."""
+    if not clean(names.get(number, "")):
+        return f"{side}_{number}" if number > 0 else None
+    named_side, area = split_side(names[number])
+    if NOT_A_REGION.search(area) or (number <= 0 and _NO_LABEL.fullmatch(area)):
+        return None
+    return f"{side}_{area}" if named_side in ("", side) else None
+
+
+def hemisphere_atlas(values: NDArray[np.int64], names: Mapping[int, str], side: str) -> Atlas:
+    """Build one hemisphere's atlas from the label number of each vertex."""
+    numbers, labels = np.unique(values, return_inverse=True)
+    regions = [region_name(number, names, side) for number in numbers.tolist()]
+    return Atlas.from_labels("", regions, labels, numbers.tolist())
