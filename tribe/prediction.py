@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from nibabel.nifti1 import Nifti1Image
+from numpy.typing import DTypeLike, NDArray
 
 from tribe.brain.anatomy import Anatomy
 from tribe.core.arrays import Array
@@ -15,6 +16,7 @@ from tribe.core.files import PathName, as_path, open_input
 from tribe.core.progress import ProgressCallback, long_step, report_to
 from tribe.core.series import Series
 from tribe.core.spaces import CORTEX, N_VERTICES, SUBCORTEX, WHOLE_BRAIN, guess_space
+from tribe.core.text import name_as_text
 from tribe.inputs.predictions import read_saved_array
 from tribe.outputs.context import WriteContext
 from tribe.outputs.formats import nifti
@@ -27,6 +29,8 @@ class Prediction(Series):
     """The predicted BOLD response to one stimulus, in z-scored units.
 
     `Model.predict` and `tribe.load_prediction` return one. In a notebook it shows as an interactive page.
+    `numpy.asarray(prediction)` gives its `data`. `a - b` subtracts two predictions that have the same
+    `times`. The result says what it is, and keeps the marks of both, such as untrained weights.
 
     Attributes
     ----------
@@ -54,6 +58,8 @@ class Prediction(Series):
     (2, 20484)
     >>> prediction.times
     array([0., 1.])
+    >>> (long_prediction - long_prediction).crop(4, 10).data.shape
+    (6, 20484)
     """
 
     ablations: "Mapping[str, Prediction]" = field(default_factory=dict, kw_only=True)
@@ -71,10 +77,12 @@ class Prediction(Series):
         Parameters
         ----------
         atlas : str or Path, or a pair of them
-            `hcp`, `desikan`, `yeo7`, `yeo17`, `schaefer100`, `schaefer200`, `schaefer400`, or one or both
-            files of a FreeSurfer `.annot` pair.
+            `hcp`, `hcp22`, `desikan`, `yeo7`, `yeo17`, `schaefer100`, `schaefer200` or `schaefer400`. Or your
+            own: a NIfTI in MNI space, a `.dlabel.nii`, or one or both files of a `.label.gii` or `.annot`
+            pair.
         select : str or list of str, optional
-            Names or wildcards, such as `"V1,L_STS*"`. A name without a side means both sides.
+            Names, wildcards or groups, such as `"V1,L_STS*,early=V1+V2+V3"`. A name without a side means both
+            sides.
         pooled : bool
             Join the two hemispheres, so that `L_V1` and `R_V1` become `V1`.
         subcortical_mask : str or Path, optional
@@ -90,9 +98,10 @@ class Prediction(Series):
         >>> list(prediction.regions("hcp", "V1"))
         ['L_V1', 'R_V1']
         """
-        options = SaveOptions.parse(atlas=atlas, regions=select, subcortical_mask=subcortical_mask)
+        options = SaveOptions.parse(
+            atlas=atlas, regions=select, pooled=pooled, subcortical_mask=subcortical_mask
+        )
         chosen = WriteContext(self, options).regions()
-        chosen = chosen.pooled() if pooled else chosen
         return dict(zip(chosen.regions, chosen.means(self.data).T.copy(), strict=True))
 
     def to_nifti(
@@ -211,6 +220,8 @@ class Prediction(Series):
             For tables and pictures: as in `regions`.
         regions : str or list of str
             For tables and pictures: as `select` in `regions`.
+        pooled : bool
+            For tables and pictures: as in `regions`.
         subcortical_mask : str or Path
             `HarvardOxford-sub-maxprob-thr50-2mm.nii.gz`, the atlas that gives the subcortical voxels'
             positions. The default is FSL's or nilearn's copy.
@@ -308,6 +319,35 @@ class Prediction(Series):
 
         return attach_stimulus(self, as_path(path), None if words is None else as_path(words), force)
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.data, dtype=dtype, copy=copy)
+
+    def __sub__(self, other: "Prediction") -> "Prediction":
+        if not isinstance(other, Prediction):
+            return NotImplemented
+        _check_subtractable(self, other)
+        is_same_clip = (self.stimulus, self.shown_sha256) == (other.stimulus, other.shown_sha256)
+        # The biased end and the padding of either one spoil the difference, so the shorter stimulus counts.
+        shorter = min(self, other, key=lambda part: part.stimulus_end)
+        return replace(
+            self,
+            data=self.data - other.data,
+            duration=shorter.duration,
+            uncropped_end=shorter.stimulus_end if self.excerpt or other.excerpt else None,
+            provenance=self.provenance.minus(other.provenance),
+            inputs=tuple(dict.fromkeys(self.inputs + other.inputs)),
+            stimulus=self.stimulus if is_same_clip else None,
+            shown_sha256=self.shown_sha256 if is_same_clip else None,
+            words=self.words if self.words == other.words else None,
+            quantity=_name_difference(self, other),
+            is_difference=True,
+            ablations={
+                name: change - other.ablations[name]
+                for name, change in self.ablations.items()
+                if name in other.ablations
+            },
+        )
+
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         from tribe.outputs.views.notebook import mime_bundle
 
@@ -316,19 +356,77 @@ class Prediction(Series):
     def __repr__(self) -> str:
         shape = f"{len(self.data)} time points x {self.space.size} vertices"
         caveat = f"; {self.provenance.caveat}" if self.provenance.caveat else ""
-        return f"<tribe.Prediction {shape}, TR {self.repetition_time:g} s{caveat}>"
+        derived = f"; {self.description}" if self.description else ""
+        return f"<tribe.Prediction {shape}, TR {self.repetition_time:g} s{derived}{caveat}>"
+
+
+def _check_subtractable(a: Prediction, b: Prediction) -> None:
+    if a.is_map or b.is_map:
+        raise TribeError("the map of a contrast or a score is no prediction; subtract their `data` instead")
+    if a.space != b.space:
+        raise TribeError(
+            f"the two have {a.space.size} and {b.space.size} values at each time point; subtract predictions "
+            "of the same part of the brain"
+        )
+    if a.clock != b.clock or not np.isclose(a.clock_offset, b.clock_offset):
+        raise TribeError(
+            "the two are on different clocks; subtract first, and then `resample` the difference"
+        )
+    if not np.isclose(a.repetition_time, b.repetition_time):
+        raise TribeError(
+            f"the two have TRs of {a.repetition_time:g} and {b.repetition_time:g} s; `resample` both alike"
+        )
+    if len(a.data) != len(b.data) or abs(a.start - b.start) > 1e-6:
+        raise TribeError(
+            f"the two have {_describe_timing(a)} and {_describe_timing(b)}; `crop` both to the same seconds, "
+            "or compare their means with tribe.contrast"
+        )
+
+
+def _name_difference(a: Prediction, b: Prediction) -> str:
+    """Name both sides, each with the settings in which it differs from the other."""
+    settings = [_settings_of(part) for part in (a, b)]
+    differing = [key for key, value in settings[0].items() if value and settings[1][key] not in (None, value)]
+    names = []
+    for part, own, default in zip((a, b), settings, "AB", strict=True):
+        files = [*part.provenance.stimulus_files, *(name_as_text(path.name) for path in part.inputs), default]
+        remarks = [str(own[key]) for key in differing]
+        if part.is_difference:
+            names.append(f"({part.quantity})")
+        else:
+            remarks = [part.quantity, *remarks] if part.quantity else remarks
+            names.append(f"{files[0]} ({', '.join(remarks)})" if remarks else files[0])
+    return " minus ".join(names)
+
+
+def _settings_of(prediction: Prediction) -> dict[str, str | None]:
+    provenance = prediction.provenance
+    return {
+        "weights": provenance.weights,
+        "subject": provenance.subject and f"subject {provenance.subject}",
+        "modalities": "+".join(provenance.modalities or ()) or None,
+        "tiling": provenance.tiling and f"{provenance.tiling} tiling",
+        "fast": None if provenance.is_unknown else "fast" if provenance.fast_error else "exact",
+        "precision": "fp8" if provenance.has_fp8_video else provenance.precision,
+    }
+
+
+def _describe_timing(prediction: Prediction) -> str:
+    since = f" from {prediction.start:g} s" if prediction.start else ""
+    return f"{len(prediction.data)} time points at TR {prediction.repetition_time:g} s{since}"
 
 
 def _describe_difference(a: Prediction, b: Prediction) -> str | None:
     """Return what shows that two predictions are not parts of one brain's response, or None."""
-    timings = [
-        f"{len(part.data)} time points at TR {part.repetition_time:g} s"
-        + (f" from {part.start:g} s" if part.start else "")
-        for part in (a, b)
-    ]
+    timings = [_describe_timing(part) for part in (a, b)]
     if timings[0] != timings[1]:
         return " and ".join(timings)
-    if (a.quantity, a.clock) != (b.quantity, b.clock):
+    # The name of a difference may hold the names of its files, which differ for the two parts of the brain.
+    quantities = [
+        (part.is_difference, part.provenance.stimulus) if part.is_difference else part.quantity
+        for part in (a, b)
+    ]
+    if (quantities[0], a.clock) != (quantities[1], b.clock):
         return "different quantities" if a.clock == b.clock else "different clocks"
     # One may have been predicted from a clip, and the other from that clip's feature file.
     is_same_clip = a.provenance.media_sha256 and (a.provenance.media_sha256, a.words) == (

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tribe.analysis.findings import Columns, Finding
-from tribe.analysis.groups import Group, PredictionLike
+from tribe.analysis.groups import Group, PredictionLike, mean_over_time
 from tribe.analysis.settings import check_settings, describe_confounds
+from tribe.analysis.sources import check_exists, is_group
 from tribe.analysis.statistics import compare_groups, variance
 from tribe.brain.anatomy import outside_medial_wall
 from tribe.brain.atlas import Atlas
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError
-from tribe.core.files import as_path
 from tribe.core.series import Provenance, check_window
 from tribe.core.spaces import Space
 from tribe.outputs.names import add_tag_to_all, files_of
@@ -47,13 +47,15 @@ def contrast(
     Parameters
     ----------
     a : Prediction, str, Path, or list of them
-        A prediction, a saved prediction, or a group. A group is a folder or a list.
+        A prediction, a saved prediction, or a group. A group is a folder, a list, or a pattern such as
+        `"out/moving_*"`.
     b : Prediction, str, Path, or list of them
         What is subtracted: one prediction if `a` is one, and a group if `a` is a group.
     window : (float, float), optional
         Average only the time points that start from the first of these seconds and before the second.
     paired : bool
-        Use a paired t test. Files in folders are paired by name, and items in lists by position.
+        Use a paired t test. Files in folders are paired by name, those of patterns by what the wildcards
+        match, and items in lists by position.
     fdr : float
         The false discovery rate at which the map `fdr` is thresholded. The default is 0.05.
     mixed : bool
@@ -70,9 +72,8 @@ def contrast(
     ['effect', 't', 'logq', 'fdr']
     """
     check_fdr(fdr)
-    for path in (as_path(side) for side in (a, b) if isinstance(side, str | os.PathLike)):
-        if not os.path.lexists(path):
-            raise TribeError(f"{path}: no such file or folder; check the path")
+    check_exists(a)
+    check_exists(b)
     if is_group(a) != is_group(b):
         raise TribeError(
             "one side is a single prediction and the other a group; give two predictions or two groups"
@@ -80,7 +81,7 @@ def contrast(
     if paired and not is_group(a):
         raise TribeError("pairs need two groups, and these are single predictions; leave out --paired")
     span = None if window is None else check_window(window)
-    first, second = Group.read(a, "A", span), Group.read(b, "B", span)
+    first, second = Group.read(a, "A", span, mean_over_time), Group.read(b, "B", span, mean_over_time)
     if first.space.size != second.space.size:
         raise TribeError(
             f"{first.name} has {first.space.size} vertices and {second.name} {second.space.size}; "
@@ -92,10 +93,10 @@ def contrast(
     second = second.paired_with(first) if paired else second
     members = [*first.members, *second.members]
     differences = {"MixedSettings": mixed_settings, "GroupsAlsoDifferIn": describe_confounds(first, second)}
-    name = f"{first.name} minus {second.name}"
+    name = f"{_title(first)} minus {_title(second)}"
     return Contrast(
         [
-            Condition(group.name, weight, group.means, [member.label for member in group.members])
+            Condition(group.name, weight, group.values, [member.label for member in group.members])
             for group, weight in ((first, 1), (second, -1))
         ],
         name=name,
@@ -112,13 +113,6 @@ def contrast(
 def check_fdr(fdr: float) -> None:
     if not (isinstance(fdr, Real) and 0 < fdr < 1):
         raise TribeError(f"the false discovery rate is {fdr!r}; give a number between 0 and 1, such as 0.05")
-
-
-def is_group(side: Any) -> bool:
-    """Return True for a folder or a list, and False for a single prediction."""
-    if isinstance(side, str | os.PathLike):
-        return os.path.isdir(as_path(side))
-    return isinstance(side, Iterable) and not isinstance(side, np.ndarray)
 
 
 class Condition(NamedTuple):
@@ -278,6 +272,12 @@ class Contrast(Finding):
         return compare_groups(groups, [each.weight for each in self.conditions], paired=self._paired)
 
 
+def _title(group: Group) -> str:
+    """Return a group's name, with the seconds that its predictions were cropped to if they share those."""
+    excerpt, *others = {member.excerpt for member in group.members}
+    return f"{group.name} ({excerpt[0]:g} to {excerpt[1]:g} s)" if excerpt and not others else group.name
+
+
 def _check_groups(a: Group, b: Group) -> None:
     for group in (a, b):
         if len(group.members) < 2:
@@ -285,7 +285,7 @@ def _check_groups(a: Group, b: Group) -> None:
                 f"{group.name} holds one stimulus, and a test needs two or more; for their difference alone, "
                 "name the two files"
             )
-        if not np.ptp(group.means, axis=0).any():
+        if not np.ptp(group.values, axis=0).any():
             raise TribeError(
                 f"the predictions in {group.name} are all the same, and a test needs them to vary"
             )

@@ -38,6 +38,7 @@ class Finding(ABC):
         atlas: AtlasName = "hcp",
         select: RegionNames | None = None,
         *,
+        pooled: bool = False,
         subcortical_mask: PathName | None = None,
     ) -> dict[str, list[Any]]:
         """Return the result for each region of an atlas, as a table.
@@ -48,6 +49,8 @@ class Finding(ABC):
             As in `Prediction.regions`.
         select : str or list of str, optional
             As in `Prediction.regions`.
+        pooled : bool
+            Join the two hemispheres before the statistics are computed.
         subcortical_mask : str or Path, optional
             As in `Prediction.regions`.
 
@@ -61,7 +64,9 @@ class Finding(ABC):
         >>> finding.regions("hcp", "V1")["region"]
         ['L_V1', 'R_V1']
         """
-        options = SaveOptions.parse(atlas=atlas, regions=select, subcortical_mask=subcortical_mask)
+        options = SaveOptions.parse(
+            atlas=atlas, regions=select, pooled=pooled, subcortical_mask=subcortical_mask
+        )
         return self.region_table(options)
 
     def save(self, path: PathName, *more: PathName, **options: Any) -> list[Path]:
@@ -167,7 +172,7 @@ class Finding(ABC):
             map_options = options if self.maps[name] is main else replace(options, vmax=None, with_mask=False)
             writers |= series_writers(self.maps[name], map_paths, map_options, listing=listing)
         table = self.region_table(options) if files.tables else {}
-        rows = [[_round_cell(cell) for cell in row] for row in zip(*table.values(), strict=True)]
+        rows = [[round_cell(cell) for cell in row] for row in zip(*table.values(), strict=True)]
         for path in files.tables:
             writers[path] = partial(tables.write, name=path.name, header=list(table), rows=rows)
         write_result(writers, self.stale_outputs(paths))
@@ -212,5 +217,5 @@ class FindingFiles(NamedTuple):
         return [*(path for paths in self.maps.values() for path in paths), *self.tables]
 
 
-def _round_cell(cell: Any) -> Any:
+def round_cell(cell: Any) -> Any:
     return float(f"{cell:.7g}") if isinstance(cell, float) else cell

@@ -145,7 +145,13 @@ class Score(Finding):
         self.r, self.mse = float(r[self.scored].mean()), float(mse[self.scored].mean())
         name = name_as_text(recording.paths[0].name) if recording.paths else "the recording"
         base = replace(
-            prediction, inputs=prediction.inputs + recording.paths, stimulus=None, words=None, ablations={}
+            prediction,
+            inputs=prediction.inputs + recording.paths,
+            stimulus=None,
+            words=None,
+            ablations={},
+            uncropped_end=None,
+            is_difference=False,
         )
         method = {
             "TR": recording.tr,
@@ -153,6 +159,7 @@ class Score(Finding):
             "Lag": lag,
             "Rows": self._n_time_points,
             "ZeroIsMissing": True,
+            **({"Prediction": prediction.description} if prediction.description else {}),
         }
         self.maps = {
             key: replace(

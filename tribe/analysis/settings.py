@@ -1,4 +1,4 @@
-"""Check that the predictions in a contrast were made alike, so that only their stimuli differ.
+"""Check that the predictions in a contrast or a summary were made alike, so that only their stimuli differ.
 
 The model has no noise, so any other difference would come out as a significant effect. A setting that a file
 does not record agrees with every other.
@@ -54,14 +54,17 @@ _SETTINGS: dict[str, Callable[[Member], object]] = {
 }
 
 
+def check_uniform(members: Sequence[Member], name: str) -> None:
+    """Raise unless the predictions of one group were all made alike."""
+    if differences := _differences(members):
+        setting, detail = next(iter(differences.items()))
+        raise TribeError(f"{name} mixes predictions that differ in {setting}: {detail}; predict them alike")
+
+
 def check_settings(a: Group, b: Group, *, mixed: bool) -> list[str]:
     """Raise if a group mixes settings, or the groups differ without `mixed`. Return the differences."""
     for group in (a, b):
-        if differences := _differences(group.members):
-            setting, detail = next(iter(differences.items()))
-            raise TribeError(
-                f"{group.name} mixes predictions that differ in {setting}: {detail}; predict them alike"
-            )
+        check_uniform(group.members, group.name)
     differences = _differences([*a.members, *b.members])
     # Rounding is noise across different stimuli, but a consistent effect in two versions of the same ones.
     members_of_a = {key: member for member in a.members for key in member.identities}
@@ -89,7 +92,7 @@ def describe_confounds(a: Group, b: Group) -> list[str]:
     ]
     if all(modalities) and modalities[0] != modalities[1]:
         remarks.append(f"modalities ({modalities[0]} against {modalities[1]})")
-    lengths = [sum(member.seconds for member in group.members) / len(group.members) for group in (a, b)]
+    lengths = [sum(member.length for member in group.members) / len(group.members) for group in (a, b)]
     if abs(lengths[0] - lengths[1]) > _SIMILAR_LENGTH * max(lengths):
         remarks.append(f"length ({lengths[0]:.1f} s against {lengths[1]:.1f} s)")
     return remarks

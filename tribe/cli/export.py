@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from tribe.cli import console, flags
+from tribe.cli.windows import parse_window
 from tribe.core.errors import TribeError, prefix_errors
 
 
@@ -37,6 +38,10 @@ def export(
             "the prediction's words, else a transcript beside the stimulus",
         ),
     ] = None,
+    window: Annotated[
+        str | None,
+        flags.option(flags.INPUT, "START:END", "The seconds of the stimulus to keep, such as 4:10.", "all"),
+    ] = None,
     shaping: flags.SeriesFlags,
     force: Annotated[
         bool,
@@ -52,7 +57,7 @@ def export(
     Examples:
       tribe export saved.npz -o bold.nii.gz --tr 1.49 --with-mask
       tribe export saved.npz -o areas.tsv --regions 'V1,STS*'
-      tribe export saved.npz -o movie.mp4 --stimulus clip.mp4
+      tribe export saved.npz -o movie.mp4 --stimulus clip.mp4 --window 30:45
     """
     from tribe.cli.outputs import Outputs
     from tribe.cli.reports import report_saved
@@ -62,6 +67,7 @@ def export(
 
     outputs = Outputs.parse(output, formats)
     options, paths = outputs.save_options(shaping, force), outputs.paths_for_input(saved)
+    span = parse_window(window)
     if words and not stimulus:
         raise TribeError("--words goes with --stimulus; name the video or sound too")
     if stimulus and not any(format_of(path).suffix in (".mp4", ".html", ".npz") for path in paths):
@@ -73,6 +79,9 @@ def export(
             prediction = prediction.merge(other)
     if stimulus:
         prediction = prediction.with_stimulus(stimulus, words, force=force)
+    if span:
+        with prefix_errors(saved):
+            prediction = prediction.crop(*span)
     if options.regions:  # they are listed afterwards, so a wrong name must fail before anything is written
         options.chosen_regions(prediction.space, or_cortex=True)
     outputs.check_masks(saved, [prediction.space], force)

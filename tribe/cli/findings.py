@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from tribe.cli import console, flags
+from tribe.cli.windows import parse_window
 from tribe.core.errors import TribeError
 
 _TEST, _TIMING = "Test", "Timing"  # panels of `--help`
@@ -18,19 +19,26 @@ def _argument(name: str, text: str) -> Any:
 
 def contrast(
     *,
-    a: Annotated[Path, _argument("A", "A saved prediction (.npz or .npy), or a folder of them.")],
-    b: Annotated[Path, _argument("B", "The prediction or folder to subtract from A.")],
+    a: Annotated[
+        Path, _argument("A", "A saved prediction (.npz or .npy), a folder of them, or a quoted pattern.")
+    ],
+    b: Annotated[Path, _argument("B", "The prediction, folder or pattern to subtract from A.")],
     output: flags.Outputs,
     formats: flags.Formats = None,
     window: Annotated[
         str | None,
-        flags.option(_TEST, "START:END", "The seconds of each stimulus to use, such as 0:1.", "all"),
+        flags.option(_TEST, "START:END", "The seconds of each stimulus to use, such as 4:10.", "all"),
     ] = None,
     paired: Annotated[
-        bool, flags.switch(_TEST, "--paired", "Use a paired test. Files with the same name form a pair.")
+        bool,
+        flags.switch(
+            _TEST,
+            "--paired",
+            "Use a paired test. Files form a pair if their names, or what the wildcards match, are the same.",
+        ),
     ] = False,
     fdr: Annotated[
-        float | None, flags.option(_TEST, "RATE", "The false discovery rate, for two folders.", "0.05")
+        float | None, flags.option(_TEST, "RATE", "The false discovery rate, for two groups.", "0.05")
     ] = None,
     mixed: Annotated[
         bool,
@@ -41,29 +49,32 @@ def contrast(
     shaping: flags.MapFlags,
     force: flags.Force = False,
 ) -> dict[str, Any]:
-    """Map where two predictions, or two folders of predictions, differ.
+    """Map where two predictions, or two groups of predictions, differ.
 
-    The map is A minus B. Two folders are also tested across stimuli, which adds t and FDR-corrected maps.
+    The map is A minus B. Groups are also tested across stimuli, which adds t and FDR-corrected maps.
 
     Examples:
       tribe contrast speech.npz music.npz -o difference.png
-      tribe contrast faces/ places/ --window 0:1 -o localizer.nii.gz
+      tribe contrast dialogue/ scenery/ --window 4:20 -o dialogue.nii.gz
+      tribe contrast 'out/moving_*' 'out/static_*' --paired -o motion.tsv
     """
-    from tribe.analysis import contrasts
+    from tribe.analysis import contrasts, sources
     from tribe.cli.outputs import Outputs
     from tribe.cli.reports import save_and_report
 
-    map_names = contrasts.GROUP_MAPS if contrasts.is_group(a) else ["effect"]
+    map_names = contrasts.GROUP_MAPS if sources.is_group(a) else ["effect"]
     outputs = Outputs.parse(output, formats)
     options, paths = (
         outputs.save_options(shaping, force),
         outputs.paths_for_finding("contrast", map_names, force),
     )
     if fdr is not None and os.path.isfile(a):
-        raise TribeError("--fdr is for two folders, and these are single predictions; leave it out")
+        raise TribeError(
+            "--fdr is for two folders or patterns, and these are single predictions; leave it out"
+        )
     fdr = contrasts.FDR if fdr is None else fdr
     with console.show_progress("Comparing"):
-        result = contrasts.contrast(a, b, window=_parse_window(window), paired=paired, fdr=fdr, mixed=mixed)
+        result = contrasts.contrast(a, b, window=parse_window(window), paired=paired, fdr=fdr, mixed=mixed)
     summary = result.summary()
     if "test" in summary:
         console.say(
@@ -120,13 +131,3 @@ def score(
         f"{summary['rows']:,} volumes (TR {summary['tr']:g} s, lag {summary['lag']:g} s)"
     )
     return save_and_report(result, paths, options)
-
-
-def _parse_window(text: str | None) -> tuple[float, float] | None:
-    if text is None:
-        return None
-    try:
-        start, end = text.split(":")
-        return float(start or 0), float(end or "inf")
-    except ValueError as error:
-        raise TribeError(f"--window {text} must be START:END in seconds, such as 0:1") from error

@@ -33,36 +33,7 @@ MAX_MAGNITUDE = 1e15  # from about 1e18 a norm overflows even in fp32, and gives
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Features:
-    """A stimulus in the form that the network reads: one array for each modality, with two steps a second.
-
-    `Model.extract` returns features. You can also build them from your own arrays or tensors. Leave out a
-    modality that the stimulus lacks: the network reads an array of zeros as a pause, not as an absence.
-
-    Parameters
-    ----------
-    text : array of shape (groups, width, steps), optional
-        Text features. The published weights expect (2, 3072, steps).
-    audio : array of shape (groups, width, steps), optional
-        Audio features. The published weights expect (2, 1024, steps).
-    video : array of shape (groups, width, steps), optional
-        Video features. The published weights expect (2, 1408, steps).
-    duration : float, optional
-        The length of the stimulus in seconds. The default is the length of the longest array.
-
-    Attributes
-    ----------
-    words : tuple of (text, start, duration), or None
-        The words behind `text`, if tribe extracted it. Times are in seconds.
-    extractors : dict of str to str, or None
-        The model and precision behind each modality, if tribe extracted it.
-    fast_error : dict of str to float, or None
-        With `fast=True`, the measured error of each approximated modality, as in `Provenance`. Else None.
-
-    Examples
-    --------
-    >>> features = tribe.Features(audio=audio, duration=2.0)
-    >>> prediction = model.predict(features)
-    """
+    """The data of a `tribe.Features`, whose docstring describes it. Reading a file needs the layers above."""
 
     text: Array | None = None
     audio: Array | None = None
