@@ -98,10 +98,10 @@ class Prediction(Series):
         >>> list(prediction.regions("hcp", "V1"))
         ['L_V1', 'R_V1']
         """
-        options = SaveOptions.parse(
-            atlas=atlas, regions=select, pooled=pooled, subcortical_mask=subcortical_mask
-        )
+        options = SaveOptions.parse(atlas=atlas, regions=select, subcortical_mask=subcortical_mask)
         chosen = WriteContext(self, options).regions()
+        # Pooled last, so that a region with values on one side only keeps that side in its name.
+        chosen = chosen.pooled() if pooled else chosen
         return dict(zip(chosen.regions, chosen.means(self.data).T.copy(), strict=True))
 
     def to_nifti(

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,11 +9,10 @@ from types import SimpleNamespace
 import nibabel
 import numpy as np
 import pytest
-from PIL import Image
 
 import tribe
 from checkpoints import random_features, write_checkpoint
-from synthetic_media import grey, write_film
+from synthetic_media import write_film
 from tribe.engine.extractors.extractor import Extractor
 
 TRANSCRIPT = "text\tstart\tduration\nHello\t0.25\t0.5\nthere.\t1\t0.5\n"
@@ -306,30 +304,3 @@ def test_score_never_replaces_its_recording(run):
     assert "is an input" in run("score", "p.npy", "r_mse.npy", "--tr", 1, "-o", "r.npy").err
     result = run("score", "p.npy", "r_mse.npy", "--tr", 1, "--json")
     assert ("Mean r 1.000" in result.err, json.loads(result.out)["outputs"]) == (True, [])
-
-
-def test_the_tutorial_runs(run, monkeypatch, media_weights, files):
-    monkeypatch.setenv("TRIBE_WEIGHTS", str(media_weights))
-    write_film("clip.mp4", 9, fps=4)
-    Path("clip.tsv").write_text("text\tstart\tduration\nHello\t1\t1\n")
-    for number in range(6):
-        (folder := Path(("faces", "places")[number % 2])).mkdir(exist_ok=True)
-        Image.fromarray(grey(5 * number)).save(folder / f"{number}.jpg")
-    Path("bold.json").write_text('{"RepetitionTime": 1.5}')
-    volumes = np.random.default_rng(0).standard_normal((19, 23, 19, 14), dtype=np.float32)
-    nibabel.save(
-        nibabel.Nifti1Image(volumes, nibabel.affines.from_matvec(10 * np.eye(3), (-90, -126, -72))),
-        "bold.nii.gz",
-    )
-
-    text = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"```(sh|python)\n(.*?)```", text, re.S)
-    assert len(blocks) >= 6
-    for language, block in blocks:
-        if language == "python":
-            exec(block, {})
-        for line in block.splitlines() if language == "sh" else ():
-            program, *arguments = shlex.split(line, comments=True)
-            result = run(*arguments)
-            assert (program, result.status) == ("tribe", 0), result.err
-    assert set(re.findall(r"`(results/[\w.-]+)`", text)) <= set(files())

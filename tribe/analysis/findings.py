@@ -159,6 +159,12 @@ class Finding(ABC):
         return Listing(ranking.listing_title(options), responses, columns, self.notes(all_rows)), rows
 
     def write_files(self, paths: list[Path], options: SaveOptions) -> list[Path]:
+        writers = self.writers(paths, options)
+        write_result(writers, self.stale_outputs(paths))
+        return visible_files(writers)
+
+    def writers(self, paths: list[Path], options: SaveOptions) -> dict[Path, Writer]:
+        """Check that the maps and the table can be written, and return a writer for each of their files."""
         main, files = self.main_map, FindingFiles.of(paths, self.maps)
         if not main.space.is_known:  # it has no regions, which is an error only if a table was asked for
             files = files._replace(tables=[path for path in files.tables if path in paths])
@@ -175,8 +181,7 @@ class Finding(ABC):
         rows = [[round_cell(cell) for cell in row] for row in zip(*table.values(), strict=True)]
         for path in files.tables:
             writers[path] = partial(tables.write, name=path.name, header=list(table), rows=rows)
-        write_result(writers, self.stale_outputs(paths))
-        return visible_files(writers)
+        return writers
 
     def stale_outputs(self, paths: list[Path]) -> list[Path]:
         """Return the files of an earlier finding with these paths that this one does not replace."""
