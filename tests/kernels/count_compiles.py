@@ -33,6 +33,13 @@ def attention(batch, length, width, causal):
     return partial(tk.attention, causal=causal), inputs
 
 
+def padded_attention(batch, length, width):
+    # Lengths are often slices of a longer list, which start at any address.
+    lengths = torch.full((batch + length,), length)[length:]
+    q, k, v = (empty(batch, length, n_heads, width).transpose(1, 2) for n_heads in (4, 2, 2))
+    return partial(tk.attention, key_lengths=lengths), [q, k, v]
+
+
 def rope(batch, length, width):
     # Tables are often slices of longer ones, which start at any address.
     cos, sin = torch.empty(2, batch + length, width // 2)[:, batch:]
@@ -71,6 +78,7 @@ def separate_moe_ops(batch, length, width):
 CASES = {
     "attention": partial(attention, causal=False),
     "causal attention": partial(attention, causal=True),
+    "padded attention": padded_attention,
     "rope": rope,
     "scale_norm": scale_norm,
     "rho_route": rho_route,

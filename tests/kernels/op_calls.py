@@ -61,6 +61,7 @@ def cases(device):
     ]:
         attention = partial(tk.attention, causal=causal)
         add(f"attention {dtype} {width} {length}", attention, *3 * [(1, 2, length, width)], dtype=dtype)
+    add("attention on more heads than multiprocessors", tk.attention, *3 * [(35, 4, 61, 160)])
     for dtype, length in [(torch.bfloat16, 70), (torch.bfloat16, 520), (torch.float32, 40)]:
         lengths = torch.tensor([0, length - 3, length + 9], device=device)
         padded = partial(tk.attention, causal=length > 100, key_lengths=lengths)

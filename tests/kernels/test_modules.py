@@ -1,3 +1,4 @@
+import pickle
 from pathlib import Path
 
 import pytest
@@ -136,3 +137,35 @@ def test_the_readmes_example_runs():
     assert names["moe"].up.weight.grad.any()
     assert names["mixed"].shape == (400, 288)
     assert names["context"].any()
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("ops.route_graph", "RouteGraph"),
+        ("modules", "GroupedLinear"),
+        ("modules", "MoE"),
+        ("modules", "RhoRouter"),
+        ("modules", "RotaryEmbedding"),
+        ("modules", "ScaleNorm"),
+        ("modules", "SelfAttention"),
+    ],
+)
+def test_a_pickle_finds_each_layer_by_its_released_name(module, name):
+    assert pickle.loads(f"ctribe_kernels.{module}\n{name}\n.".encode()) is getattr(tk, name)
+
+
+def test_layers_pickled_without_their_newer_settings_give_the_same_results():
+    x = torch.randn(2, 5, 8)
+    for layer, setting in [(tk.SelfAttention(8, 2), "n_kv_heads"), (tk.MoE(8, 8, 3, 2), "activation")]:
+        expected = layer(x)
+        delattr(layer, setting)
+        assert torch.equal(pickle.loads(pickle.dumps(layer))(x), expected)
+
+
+def test_an_adapter_can_wrap_the_projection_of_self_attention():
+    layer, x = tk.SelfAttention(8, 4, n_kv_heads=2), torch.randn(2, 5, 8)
+    expected = layer(x)
+    layer.qkv = torch.nn.Sequential(layer.qkv)
+    layer.qkv.in_features = 8
+    assert torch.equal(layer(x), expected)

@@ -193,7 +193,18 @@ def compile_counts(architecture):
 
 @pytest.mark.parametrize("width", ["64", "111"])
 @pytest.mark.parametrize(
-    "name", ["attention", "causal attention", "rope", "scale_norm", "rho_route", "moe", "swiglu", "moe ops"]
+    "name",
+    [
+        "attention",
+        "causal attention",
+        "padded attention",
+        "rope",
+        "scale_norm",
+        "rho_route",
+        "moe",
+        "swiglu",
+        "moe ops",
+    ],
 )
 @pytest.mark.parametrize("architecture", [90, pytest.param(86, marks=pytest.mark.large)])
 def test_twenty_lengths_compile_at_most_two_versions_of_each_kernel(architecture, name, width):

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from tribe_kernels._common.arguments import (
-    check_floats,
-)
+from tribe_kernels._common.arguments import check_floats
 
 Device = torch.device | str | None
 

@@ -1,13 +1,11 @@
 """The self-attention layer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from tribe_kernels._common.arguments import (
-    check_counts,
-    check_floats,
-    check_shape,
-)
+from tribe_kernels._common.arguments import check_counts, check_floats, check_shape
 from tribe_kernels.modules.arguments import Device
 from tribe_kernels.modules.rope import RotaryEmbedding
 from tribe_kernels.ops.attention.op import MAX_HEAD_DIM, attention, check_key_lengths
@@ -24,7 +22,8 @@ class SelfAttention(nn.Module):
     n_heads : int
         The number of heads. It must divide `dim`, into heads of at most 256 channels.
     n_kv_heads : int or None
-        The number of key and value heads, which must divide `n_heads`. By default there are as many.
+        The number of key and value heads, which must divide `n_heads`. The default is `n_heads`.
+        The rows of `qkv.weight` are those of all the query heads, then the key heads, then the value heads.
     causal : bool
         If True, each position attends only to itself and to earlier positions.
     rotary : RotaryEmbedding or None
@@ -68,16 +67,15 @@ class SelfAttention(nn.Module):
             raise ValueError(
                 f"rotary_dim must be at most the head width, {dim // n_heads}, got {rotary.rotary_dim}"
             )
-        self.n_heads, self.causal, self.rotary = n_heads, causal, rotary
+        self.n_heads, self.n_kv_heads, self.causal, self.rotary = n_heads, n_kv_heads, causal, rotary
         self.qkv = nn.Linear(
             dim, dim + 2 * n_kv_heads * (dim // n_heads), bias=False, device=device, dtype=dtype
         )
         self.output = nn.Linear(dim, dim, bias=False, device=device, dtype=dtype)
 
-    @property
-    def n_kv_heads(self) -> int:
-        """The number of key and value heads."""
-        return (self.qkv.out_features * self.n_heads // self.qkv.in_features - self.n_heads) // 2
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A layer that was pickled without `n_kv_heads` shares no heads.
+        super().__setstate__({"n_kv_heads": state["n_heads"], **state})  # type: ignore[no-untyped-call]
 
     def forward(self, x: Tensor, key_lengths: Tensor | None = None) -> Tensor:
         """Apply attention within each sequence.
@@ -87,8 +85,9 @@ class SelfAttention(nn.Module):
         x : Tensor
             The sequences, `[B, N, dim]`.
         key_lengths : Tensor or None
-            For a padded batch, the length of each sequence: integers, `[B]`. Later rows of `x` are taken to
-            be zeros and are not attended to, so what they hold reaches no result and no gradient.
+            For a padded batch, the length of each sequence: integers, `[B]`, on the device of `x`. Later rows
+            of `x` are taken to be zeros and are not attended to, so what they hold reaches no result and no
+            gradient. The results in those rows are not zeros, so leave them out of the loss.
 
         Returns
         -------
@@ -99,11 +98,11 @@ class SelfAttention(nn.Module):
         check_shape("x", x, "batch", "positions", self.qkv.in_features)
         if key_lengths is not None:
             check_key_lengths(key_lengths, x=x)
-            x = x.where((torch.arange(x.shape[1], device=x.device) < key_lengths[:, None])[..., None], 0)
+            is_real = torch.arange(x.shape[1], device=x.device) < key_lengths[:, None]
+            x = x.where(is_real[..., None], 0)
         counts = [self.n_heads, self.n_kv_heads, self.n_kv_heads]
-        q, k, v = (
-            part.transpose(1, 2) for part in self.qkv(x).unflatten(2, (sum(counts), -1)).split(counts, dim=2)
-        )
+        heads = self.qkv(x).unflatten(2, (sum(counts), -1))
+        q, k, v = (part.transpose(1, 2) for part in heads.split(counts, dim=2))
         if self.rotary is not None:
             cos, sin = self.rotary.tables(q)
             q, k = rope(q, cos, sin), rope(k, cos, sin)

@@ -2,9 +2,7 @@
 
 from torch import Tensor, nn
 
-from tribe_kernels._common.arguments import (
-    check_floats,
-)
+from tribe_kernels._common.arguments import check_floats
 from tribe_kernels.ops.rope.op import check_rotation, rope, rope_tables
 
 

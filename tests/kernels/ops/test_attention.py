@@ -17,7 +17,7 @@ from kernel_checks import (
     seeded_cases,
 )
 from tribe_kernels import attention
-from tribe_kernels._common.tiles import Tiles
+from tribe_kernels._common.tiles import Tiles, multiprocessors
 
 pytestmark = pytest.mark.usefixtures("guarded_outputs")
 
@@ -68,6 +68,17 @@ def test_the_causal_diagonal_across_several_blocks(randn, m, n):
 @pytest.mark.parametrize("width", [64, 128, 144])
 def test_sequences_long_enough_for_the_large_tiles(randn, width, causal):
     check(*(randn(1, 1, length, width, dtype=torch.half) for length in (520, 584, 584)), causal=causal)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_more_short_heads_of_144_than_multiprocessors(randn, served, causal):
+    n_heads = multiprocessors(served) + 1
+    check(*(randn(1, n_heads, 61, 144, dtype=torch.half) for _ in range(3)), causal=causal)
+
+
+@pytest.mark.parametrize("edge", [16, 17, 49])
+def test_an_edge_that_ends_in_the_early_block_or_either_half_of_the_late_one(randn, edge):
+    check(*(randn(1, 1, 64 + edge, 16, dtype=torch.half) for _ in range(3)))
 
 
 def test_causal_is_bottom_right(randn):

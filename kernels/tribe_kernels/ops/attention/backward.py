@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tribe_kernels._common.alignment import aligned
 from tribe_kernels._common.heads import (
     Heads,
     Parts,
@@ -122,19 +123,18 @@ def _by_queries_kernel(
     last_seen = last_key_seen(rows, lead, n_real, CAUSAL)
     unmasked_end, edge, end = key_bounds(first_query, lead, n_real, BLOCK_M, BLOCK_N, CAUSAL)
     entries = (batch * n_heads + head).to(tl.int64) * n_queries + rows
-    counts = (rows < n_queries) & (
-        last_seen >= 0
-    )  # the incoming gradient of a query without keys is often NaN
+    # The incoming gradient of a query without keys is often NaN, so it is not loaded.
+    has_keys = (rows < n_queries) & (last_seen >= 0)
 
     q_block = load_block(q, batch, head, rows, n_queries, D)
-    d_out_block = load_parts(position_pointers(d_out, batch, head, rows[:, None]), counts[:, None], V)
+    d_out_block = load_parts(position_pointers(d_out, batch, head, rows[:, None]), has_keys[:, None], V)
     out_block = load_block(out, batch, head, rows, n_queries, V)
-    lse = tl.load(lse_ptr + entries, mask=counts, other=0.0)
+    lse = tl.load(lse_ptr + entries, mask=has_keys, other=0.0)
     delta = tl.zeros((BLOCK_M,), tl.float32)
     for i in tl.static_range(len(out_block)):
         delta += tl.sum(out_block[i].to(tl.float32) * d_out_block[i].to(tl.float32), 1)
     if d_lse_ptr is not None:
-        delta -= tl.load(d_lse_ptr + entries, mask=counts, other=0.0)
+        delta -= tl.load(d_lse_ptr + entries, mask=has_keys, other=0.0)
     tl.store(delta_ptr + entries, delta, mask=rows < n_queries)
 
     resident, totals = (q_block, d_out_block, lse, delta), zero_parts(BLOCK_M, D)
@@ -327,7 +327,7 @@ def attention_backward(
     d_out, q, k, v, out = map(aligned_rows, (d_out, q, k, v, out))
     (batch, n_heads, n_queries, head_dim), (_, n_key_heads, n_keys, _) = q.shape, k.shape
     lse, delta = lse.contiguous(), lse.new_empty(lse.shape)
-    d_lse, key_lengths = (None if x is None else x.contiguous() for x in (d_lse, key_lengths))
+    d_lse, key_lengths = (None if x is None else aligned(x) for x in (d_lse, key_lengths))
 
     def launch(
         kernel: triton.JITFunction,

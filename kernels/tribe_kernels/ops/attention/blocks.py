@@ -5,7 +5,8 @@ positions left over after the last whole block are called the edge. They get blo
 loop never has to mask its loads.
 
 Each width gets two sets of kernels, one for short sequences and one for long ones. Nothing else that is
-compiled depends on a length.
+compiled depends on a length. Heads of 129 to 160 channels have one more forward kernel, for large batches of
+short sequences.
 """
 
 import math
@@ -55,7 +56,8 @@ def passes_for(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Passes:
             return Passes(Tiles(64, 32), Tiles(64, 32, stages=2), Tiles(64, 16, stages=2))
         return _uniform(Tiles(32, 32, stages=2))
     if max(q.shape[2], k.shape[2]) < LONG:  # building TMA descriptors would cost more time than TMA saves
-        return _short_passes(width, causal, q.shape[0] * q.shape[1] > multiprocessors(q.device))
+        fills_gpu = q.shape[0] * q.shape[1] > multiprocessors(q.device)
+        return _short_passes(width, causal, fills_gpu)
     return _long_passes(width, causal, q.dtype == torch.bfloat16)
 
 
@@ -73,7 +75,7 @@ def _short_passes(width: int, causal: bool, fills_gpu: bool) -> Passes:
 
 def _long_passes(width: int, causal: bool, is_bf16: bool) -> Passes:
     tiles = partial(Tiles, tma=True)
-    forward = partial(tiles, fixed_reference=is_bf16)  # its weights need the range of bf16
+    forward = partial(tiles, fixed_reference=is_bf16)  # weights above 1 could overflow fp16
     if width <= 64:
         return Passes(forward(128, 64) if is_bf16 else forward(64, 128), tiles(128, 64), tiles(64, 64))
     by_keys = tiles(64, 32) if causal else tiles(64, 64, stages=2)  # to avoid spills
@@ -89,12 +91,13 @@ def edge_blocks(tiles: Tiles, only_length: int | None = None) -> dict[str, int]:
 
     The early block is loaded together with the loop's first blocks, which matters for short sequences. The
     late one is behind a branch, which lets it share memory and registers with the loop. It must follow the
-    loop, or the assembler makes each product wait for the one before. A kernel that will see `only_length`
-    gets no more than that length needs.
+    loop, or the assembler makes each product wait for the one before. If the kernel is compiled for one
+    length, `only_length`, it gets the smallest block that covers that length's edge.
     """
     if only_length is None:
         return {"EARLY": NARROW.value if tiles.early else 0, "LATE": tiles.n}
-    size = block_for(left_over, least=NARROW.value) if (left_over := only_length % tiles.n) else 0
+    left_over = only_length % tiles.n
+    size = block_for(left_over, least=NARROW.value) if left_over else 0
     is_early = size == NARROW.value
     return {"EARLY": size if is_early else 0, "LATE": 0 if is_early else size}
 

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tribe_kernels._common.alignment import aligned
 from tribe_kernels._common.heads import (
     Heads,
     Parts,
@@ -213,7 +214,7 @@ def attention_forward(
     _attention_kernel[(batch * n_heads * cdiv(n_queries, tiles.m),)](
         *map(heads_argument, (q, k, v, out)),
         lse,
-        None if key_lengths is None else key_lengths.contiguous(),
+        None if key_lengths is None else aligned(key_lengths),
         *part_descriptors(k, tiles.n, tma),
         *part_descriptors(v, tiles.n, tma),
         n_heads,

@@ -180,7 +180,8 @@ def attention(
     key_lengths : Tensor or None
         For a padded batch, the number of real keys in each sequence: integers, `[B]`, on the device of q.
         They are clamped to lie between 0 and N. Later keys and values are ignored, even if they are NaN, and
-        get zero gradients. The causal mask stays where it is without this argument.
+        get zero gradients. Queries are never taken for padding, so a NaN in q spreads to the gradients of k
+        and v. The causal mask stays where it is without this argument.
     return_lse : bool
         If True, also return the logsumexp of each query's scores.
 
@@ -200,6 +201,11 @@ def attention(
     >>> out, lse = tk.attention(q, k, v, causal=True, return_lse=True)
     >>> out.shape, lse.shape
     (torch.Size([2, 4, 10, 16]), torch.Size([2, 4, 10]))
+
+    Here four query heads share two key heads, and the second sequence has only 30 keys.
+
+    >>> tk.attention(q, k[:, :2], v[:, :2], key_lengths=torch.tensor([50, 30])).shape
+    torch.Size([2, 4, 10, 16])
     """
     check_floats(q=q, k=k, v=v)
     check_one_device(q=q, k=k, v=v)
@@ -208,7 +214,10 @@ def attention(
     check_shape("q", q, "batch", "heads", "queries", "channels")
     check_shape("k", k, q.shape[0], "heads", "keys", q.shape[3], matching="q")
     if k.shape[1] != q.shape[1] and not (0 < k.shape[1] < q.shape[1] and q.shape[1] % k.shape[1] == 0):
-        raise ValueError(f"the heads of k must divide those of q, got {k.shape[1]} and {q.shape[1]}")
+        raise ValueError(
+            f"the heads of k must divide those of q, got {k.shape[1]} and {q.shape[1]}; "
+            "both must be [batch, heads, positions, channels]"
+        )
     check_shape("v", v, *k.shape[:3], "channels", matching="k")
     for name, x in (("q", q), ("v", v)):
         if not 1 <= x.shape[3] <= MAX_HEAD_DIM:

@@ -44,7 +44,7 @@ def reference(
     activation: str,
     keep: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Return the mixture and the fields of `Steps`, in plain PyTorch."""
+    """Return the mixture and the fields of `Steps`, in plain PyTorch. `pre` is empty without `keep`."""
     weights, experts = topk.reference(logits, k, renormalize)
     offsets, _, order, positions = sort.reference(experts.flatten(), len(up))
     rows, positions = x[order // k], positions.view(-1, k)
@@ -119,10 +119,13 @@ def _allocate(
     )
 
 
-def _allocate_gradients(*arguments: Any) -> tuple[Tensor, ...]:
+def _allocate_gradients(
+    d_out: Tensor, logits: Tensor, up: Tensor, down: Tensor, *rest: Any
+) -> tuple[Tensor, ...]:
+    wanted = rest[-1]
     return tuple(
-        like.new_empty(like.shape[0] if wanted else 0, *like.shape[1:])
-        for like, wanted in zip(arguments[:4], arguments[-1], strict=True)
+        like.new_empty(like.shape[0] if is_wanted else 0, *like.shape[1:])
+        for like, is_wanted in zip((d_out, logits, up, down), wanted, strict=True)  # dx is shaped as d_out
     )
 
 
