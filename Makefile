@@ -35,6 +35,7 @@ benchmark: $(VENV)/installed-benchmark
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/pictures.py
 	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/summaries.py
 	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/speech.py
 	$(BIN)/python benchmarks/folders.py speed

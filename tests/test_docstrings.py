@@ -14,8 +14,8 @@ from synthetic_media import write_film
 
 METHODS = {
     "Model": ["predict", "predict_many", "extract", "embed", "network"],
-    "Prediction": ["regions", "to_nifti", "save", "merge", "resample", "to_mask", "with_stimulus"],
-    "Features": ["save"],
+    "Prediction": ["regions", "to_nifti", "save", "merge", "crop", "resample", "to_mask", "with_stimulus"],
+    "Features": ["load", "save"],
     "Contrast": ["regions", "save"],
 }
 PUBLIC = {name: getattr(tribe, name) for name in tribe.__all__}

@@ -18,9 +18,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tribe.analysis.contrasts import Contrast, contrast
     from tribe.analysis.scores import Score, score
+    from tribe.analysis.summaries import summarize
     from tribe.core.errors import TribeError, TribeWarning
-    from tribe.core.features import Features
     from tribe.core.series import Provenance
+    from tribe.features import Features
     from tribe.model import Model, Outcome, load
     from tribe.prediction import Prediction, load_prediction
 
@@ -38,12 +39,13 @@ __all__ = [
     "load",
     "load_prediction",
     "score",
+    "summarize",
 ]
 
 # These are imported on first use, so that `import tribe` and `tribe --help` do not wait for NumPy.
 _MODULE_OF = {
     "Contrast": "tribe.analysis.contrasts",
-    "Features": "tribe.core.features",
+    "Features": "tribe.features",
     "Model": "tribe.model",
     "Outcome": "tribe.model",
     "Prediction": "tribe.prediction",
@@ -55,6 +57,7 @@ _MODULE_OF = {
     "load": "tribe.model",
     "load_prediction": "tribe.prediction",
     "score": "tribe.analysis.scores",
+    "summarize": "tribe.analysis.summaries",
 }
 
 if not TYPE_CHECKING:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from tribe.core import forks
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError
-from tribe.core.features import Features
 from tribe.core.files import PathName
 from tribe.core.options import TILINGS, ExtractOptions, PredictOptions, check_choice, parse_modalities
 from tribe.core.progress import ProgressCallback, report_to
 from tribe.core.words import Words
 from tribe.engine import pipeline
 from tribe.engine.loading import LoadOptions, weights_or_default
+from tribe.features import Features
 from tribe.inputs.opening import ReadOptions, StimulusLike, list_stimuli, require_raw
 from tribe.prediction import Prediction
 
@@ -328,9 +328,10 @@ class Model:
         check_choice("tiling", tiling, TILINGS)
         reading = ReadOptions(parse_modalities(modalities), words, language, duration, align)
         with forks.ModelAtWork():
-            return self._predictor.extract(
+            features = self._predictor.extract(
                 require_raw(reading.open_alone(stimulus)), ExtractOptions(tiling, fast), report_to(progress)
             )
+        return Features(**vars(features))
 
     def embed(
         self,

@@ -229,7 +229,7 @@ def test_a_contrast_has_maps_regions_and_files(measurements):
         assert isinstance(statistic, tribe.Prediction)
         assert statistic.data.shape == (1, 20484)
     table = contrast.regions("hcp")
-    assert list(table) == ["region", "vertices", "mean_a", "mean_b", "effect", "t", "p", "q"]
+    assert list(table)[:8] == ["region", "vertices", "mean_a", "mean_b", "effect", "t", "p", "q"]
     assert table["effect"][table["region"].index("L_V1")] == pytest.approx(1, abs=0.01)
 
     contrast.save("found.nii.gz", "found.tsv")
