@@ -11,7 +11,7 @@ _SHARE_OF_NAMES = 0.9  # copies of an atlas differ in a few labels
 
 class Entry(NamedTuple):
     long_name: str
-    plain_name: str  # the long name, or where the area lies if that only repeats its code
+    plain_name: str  # shown beside the code: the long name or, if that adds nothing, where it lies or ""
     section: str  # for HCP-MMP1's areas, the name of their region in hcp22
 
 

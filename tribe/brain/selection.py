@@ -72,7 +72,7 @@ def find_regions(atlas: Atlas, pattern: str) -> list[Region]:
             f"the region {pattern!r} of the atlas {atlas.name} reaches no vertex of the cortex; leave it "
             "out, or enlarge it"
         )
-    raise TribeError(f"the atlas {atlas.name} has no region {pattern!r}; {_suggest(atlas, pattern)}")
+    raise TribeError(f"the atlas {atlas.name} has no region {pattern!r}; {suggest(atlas, pattern)}")
 
 
 def _regions_of_group(atlas: Atlas, group: Group) -> list[Region]:
@@ -112,12 +112,13 @@ def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-def _suggest(atlas: Atlas, pattern: str) -> str:
+def suggest(atlas: Atlas, pattern: str) -> str:
+    """Say what a user may have meant by a name that the atlas lacks."""
     if common := common_name(area_of(pattern)):
         side = pattern.removesuffix(area_of(pattern))
         group = f"{side}{common.name}={'+'.join(side + area for area in common.areas)}"
         where = "" if common.areas[0] in atlas.glossary else " with --atlas hcp"
-        return f"that is a common name ({common.meaning}). {common.reading} Give {group}{where}"
+        return f"that is a common name ({common.meaning}). {common.reading} Select {group}{where}"
     if "+" in pattern.rstrip("+"):
         return f"to join regions, name them: {_EXAMPLE}"
     spellings = {name.casefold(): name for region in atlas.regions for name in (area_of(region), region)}

@@ -13,7 +13,7 @@ from tribe.outputs.formats import nifti
 from tribe.outputs.options import SaveOptions
 from tribe.outputs.registry import format_of
 from tribe.outputs.views import captions
-from tribe.outputs.views.ranking import list_regions
+from tribe.outputs.views.ranking import list_regions, with_details
 
 LARGE_IMAGE_BYTES = 2e9  # in memory; a viewer may struggle from here on
 N_LISTED_REGIONS = 8
@@ -53,9 +53,12 @@ def report_saved(
         console.warning(
             f"a program that loads all {n_time_points:,} volumes will need {in_memory / 1e9:.1f} GB of memory"
         )
+    if series.excerpt or series.is_difference:
+        console.say(str(series.description))
     regions = _say_strongest(series, options) if options.can_locate(series.space) else []
-    if (options.atlas or options.regions) and not uses_regions(files):
-        console.say("--atlas and --regions changed only this list, because no output is a table or a picture")
+    if (options.atlas or options.regions or options.pooled) and not uses_regions(files):
+        given = "--atlas and --regions" if options.atlas or options.regions else "--pooled"
+        console.say(f"{given} changed only this list, because no output is a table or a picture")
     if series.duration and series.duration < SHORT_SECONDS and not series.provenance.is_unknown:
         console.say(
             f"The stimulus is under {SHORT_SECONDS} s, so most time points lie in the biased first 4 s and "
@@ -86,7 +89,7 @@ def save_and_report(
     rows: list[dict[str, Any]] = []
     if options.can_locate(finding.main_map.space):
         listing, rows = finding.list_regions(options)
-        _say_listing(listing, options.cortical_atlas.name)
+        _say_listing(with_details(listing, options, finding.main_map.space), options.cortical_atlas.name)
     for remark in captions.confounds(finding.main_map):
         console.say(f"{remark}. That is part of the effect")
     if written:
@@ -136,7 +139,8 @@ def _say_strongest(series: Series, options: SaveOptions) -> list[dict[str, Any]]
 
 
 def _say_listing(listing: Listing, atlas_name: str) -> None:
-    names = [response.region for response in listing.responses]
+    width = max((len(response.region) for response in listing.responses), default=0)
+    names = [f"{response.region:{width}}  {response.plain_name}".rstrip() for response in listing.responses]
     rows = [list(row) for row in zip(names, *listing.columns.values(), strict=True)]
     console.say_table([f"{listing.title.lower()} ({atlas_name})", *listing.columns], rows)
     for note in listing.notes:

@@ -55,6 +55,8 @@ def _encode_record(series: Series, **more: Any) -> str:
         hemodynamic_offset=series.hemodynamic_offset,
         provenance=asdict(series.provenance),
         quantity=series.quantity,
+        uncropped_end=series.uncropped_end,
+        is_difference=series.is_difference,
         analysis=dict(series.analysis) if series.analysis else None,
         **more,
     )

@@ -34,7 +34,7 @@ def headline(series: Series) -> str:
         return f"{caveat}: meaningless {PREDICTION_MARK}"
     return (
         f"Derived from a {PREDICTION_MARK}"
-        if series.quantity
+        if series.description
         else f"{PREDICTION_MARK} of BOLD, not a measurement"
     )
 
@@ -46,9 +46,9 @@ def describe(context: WriteContext) -> dict[str, Any]:
     subject = subjects.get(provenance.subject, f"subject {provenance.subject}")
     description = f"BOLD response predicted by TRIBE v2 for {subject}. It is not a measurement."
     if provenance.is_unknown:
-        description = f"{series.quantity + '. ' if series.quantity else ''}{headline(series)}."
-    elif series.quantity:
-        description = f"{series.quantity}. Derived from a {description}"
+        description = f"{series.description + '. ' if series.description else ''}{headline(series)}."
+    elif series.description:
+        description = f"{series.description}. Derived from a {description}"
     if provenance.caveat:
         description = f"{provenance.caveat}: these numbers say nothing about a brain. {description}"
     first_file = next(iter(provenance.stimulus_files), "")
@@ -64,7 +64,7 @@ def describe(context: WriteContext) -> dict[str, Any]:
     }
     return {
         "Description": description,
-        **({"Quantity": series.quantity} if series.quantity else {}),
+        **({"Quantity": series.description} if series.description else {}),
         **({"Analysis": series.analysis} if series.analysis else timing),
         "TaskName": task or "unknown",
         "Units": "arbitrary",

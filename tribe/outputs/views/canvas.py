@@ -23,6 +23,7 @@ from tribe.outputs.views.raster import Pixels, Placement
 Box = tuple[int, int, int, int]  # left, top, width, height
 
 _UNICODE_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "Arial.ttf", "arial.ttf", "NotoSans-Regular.ttf")
+_SMALLEST_TEXT = 11  # pixels
 _SMOOTHING = 3  # Pillow's lines are jagged, so they are drawn larger and shrunk
 
 
@@ -52,6 +53,16 @@ class Canvas:
             text = text[:-4] + "..."
         self._draw.text((x, y), text, colour, font, anchor)
         return float(font.getlength(text))
+
+    def width_of(self, text: str, size: float = 1) -> float:
+        text, font = _text_and_font(text[:300], round(size * self.unit))
+        return float(font.getlength(text))
+
+    def plain_name(self, x: float, y: float, text: str, size: float, max_width: float) -> None:
+        """Draw what a region's code stands for. A long name is set smaller before it is shortened."""
+        if text and max_width > 3 * self.unit:
+            shrink = min(1, 0.95 * max_width / (self.width_of(text, size) or 1))
+            self.text(x, y, text, FAINT, max(size * shrink, _SMALLEST_TEXT / self.unit), max_width=max_width)
 
     def speech_line(self, line: str, n_spoken: int) -> None:
         """Draw one centred line of speech, with its first `n_spoken` characters highlighted."""

@@ -10,12 +10,12 @@ _MAX_LINE_LENGTH = 44
 
 
 def title(series: Series) -> str:
-    """Return the stimulus's name and the quantity shown. A map has only the quantity."""
-    if series.is_map:
-        return str(series.quantity)
+    """Return the stimulus's name and the quantity shown. A map or a difference has only the quantity."""
+    if series.is_map or series.is_difference:
+        return str(series.description)
     name = next(iter(series.provenance.stimulus_files), "")
     name = name or (name_as_text(series.inputs[0].name) if series.inputs else "")
-    return ": ".join(filter(None, (name, series.quantity))) or (
+    return ": ".join(filter(None, (name, series.description))) or (
         "Values on the cortex" if series.provenance.is_unknown else "Predicted brain response"
     )
 
@@ -26,12 +26,11 @@ def subtitle(series: Series) -> str:
     subject = {"average": "average subject", None: "", "": ""}.get(
         provenance.subject, f"subject {provenance.subject}"
     )
-    description = (
-        "From a TRIBE v2 prediction" if series.is_map else "BOLD predicted by TRIBE v2, not measured"
-    )
+    is_derived = series.is_map or series.is_difference
+    description = "From a TRIBE v2 prediction" if is_derived else "BOLD predicted by TRIBE v2, not measured"
     if provenance.is_unknown:
         description = "The origin of these values is not recorded"
-    is_long = not series.is_map and len(chunks_of(series.duration or series.seconds)) > 1
+    is_long = not series.is_map and len(chunks_of(series.stimulus_end)) > 1
     remarks = [
         "video in fp8" if provenance.has_fp8_video else "",
         "approximated by --fast" if provenance.fast_error or (provenance.fast and series.is_map) else "",
@@ -58,6 +57,8 @@ def alert(series: Series) -> str:
 
 def unit(series: Series) -> str:
     """Return the label of the colour bar."""
+    if series.is_difference and not series.analysis:
+        return "difference"
     return str(
         (series.analysis or {}).get("Statistic", "value" if series.provenance.is_unknown else "z-scored BOLD")
     )

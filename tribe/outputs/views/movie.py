@@ -15,7 +15,7 @@ from PIL import Image
 
 from tribe.core.threads import core_count
 from tribe.core.words import Word
-from tribe.outputs.context import WriteContext
+from tribe.outputs.context import Response, WriteContext
 from tribe.outputs.formats import sidecar
 from tribe.outputs.views import captions, colours, raster
 from tribe.outputs.views.canvas import Box, Canvas, mark_time
@@ -30,6 +30,7 @@ _SCREEN = (MARGIN, 110, 600, 380)  # for the stimulus
 _BRAIN_BESIDE, _BRAIN_ALONE = (660, 95, 590, 460), (MARGIN, 95, WIDTH - 2 * MARGIN, 400)  # for the brain
 _CHART = (MARGIN + 35, 590, 930, 95)
 _CAPTION_TOP, _CAPTION_HEIGHT = 512, 36
+_LEGEND_COLUMNS, _LEGEND_ROW_HEIGHT, _LEGEND_ROWS = 3, 18, 2  # further rows take room from above
 _BT709 = 1  # FFmpeg's code for the colour standard of HD video
 
 
@@ -75,41 +76,57 @@ def _frames(context: WriteContext, playback: Playback, times: Any) -> Generator[
     """Yield the frame for each time, interpolating between time points. The same array is reused for each."""
     series, data, limit = context.series, context.cortex, colours.scale_limit(context)
     has_screen = playback.has_video or playback.still is not None
-    placements = raster.arrange_views(_BRAIN_BESIDE if has_screen else _BRAIN_ALONE, side_by_side=has_screen)
-    views, background = raster.rasterise(placements, WIDTH), _draw_background(context, placements, limit)
+    responses = list_regions(context, colours.N_CURVES).responses[: len(colours.CURVES)]
+    lift = _LEGEND_ROW_HEIGHT * max(0, math.ceil(len(responses) / _LEGEND_COLUMNS) - _LEGEND_ROWS)
+    screen, brain = (
+        _shortened(box, lift) for box in (_SCREEN, _BRAIN_BESIDE if has_screen else _BRAIN_ALONE)
+    )
+    placements = raster.arrange_views(brain, side_by_side=has_screen)
+    views, background = (
+        raster.rasterise(placements, WIDTH),
+        _draw_background(context, placements, responses, limit),
+    )
     lines, caption_width = captions.lines(series), _SCREEN[2] if has_screen else _BRAIN_ALONE[2]
     pixels = background.copy()
-    with closing(playback.frames(times, _SCREEN[2:])) as pictures:
+    with closing(playback.frames(times, screen[2:])) as pictures:
         for time in times:
             position = time / series.repetition_time
             before, fraction = min(int(position), len(data) - 1), np.float32(position % 1)
             pixels[:] = background
             if caption := _caption_at(time, lines, caption_width):
-                _paste(pixels, caption, (MARGIN, _CAPTION_TOP, *caption.size))
+                _paste(pixels, caption, (MARGIN, _CAPTION_TOP - lift, *caption.size))
             views.paint(
                 (1 - fraction) * data[before] + fraction * data[min(before + 1, len(data) - 1)], limit, pixels
             )
             mark_time(pixels, _CHART, position, len(data))
             if has_screen:
-                _paste(pixels, next(pictures), _SCREEN)
+                _paste(pixels, next(pictures), screen)
             yield pixels
 
 
-def _draw_background(context: WriteContext, placements: tuple[raster.Placement, ...], limit: float) -> Pixels:
+def _shortened(box: Box, pixels: int) -> Box:
+    return *box[:3], box[3] - pixels
+
+
+def _draw_background(
+    context: WriteContext, placements: tuple[raster.Placement, ...], responses: list[Response], limit: float
+) -> Pixels:
     """Draw the parts that are the same in every frame."""
     series, canvas = context.series, Canvas((WIDTH, HEIGHT), UNIT)
-    responses = list_regions(context, colours.N_CURVES).responses
     canvas.heading(series, MARGIN, 40)
     canvas.label_views(placements)
     canvas.time_course(_CHART, responses, series)
     canvas.colour_bar((1040, 625, 200, 12), limit, captions.unit(series))
-    n_columns = max(colours.N_CURVES, math.ceil(len(responses) / 2))  # the legend has room for two rows
-    width, n_rows = _CHART[2] / n_columns, math.ceil(len(responses) / n_columns)
+    width, n_rows = (
+        (WIDTH - MARGIN - _CHART[0]) / _LEGEND_COLUMNS,
+        math.ceil(len(responses) / _LEGEND_COLUMNS),
+    )
     for index, (response, colour) in enumerate(zip(responses, colours.CURVES, strict=False)):
-        row, column = divmod(index, n_columns)
-        x, y = _CHART[0] + column * width, _CHART[1] + 4 - 18 * (n_rows - row)
+        row, column = divmod(index, _LEGEND_COLUMNS)
+        x, y = _CHART[0] + column * width, _CHART[1] + 6 - _LEGEND_ROW_HEIGHT * (n_rows - row)
         canvas.dot(x, y, colour)
-        canvas.text(x + 14, y, response.region, colours.INK, max_width=width - 18)
+        indent = 22 + canvas.text(x + 14, y, response.region, colours.INK, max_width=width - 18)
+        canvas.plain_name(x + indent, y, response.plain_name, 0.9, width - indent - 8)
     return canvas.pixels()
 
 

@@ -32,7 +32,7 @@ def list_regions(context: WriteContext, count: int) -> Listing:
         mean, peak_time = float(curve.mean(dtype=np.float64)), float(series.times[curve.argmax()])
         if name in named or mean or not analysis.get("Thresholded"):
             responses.append(Response(name, tuple(members), curve, mean, float(curve.max()), peak_time))
-    is_signed = series.is_map and analysis.get("Statistic") != "r"
+    is_signed = series.is_difference or (series.is_map and analysis.get("Statistic") != "r")
     means, is_named = np.array([r.mean for r in responses]), [r.region in named for r in responses]
     chosen = [
         responses[i] for i in rank(means, is_named, N_REGIONS_OF_A_MAP if series.is_map else count, is_signed)
