@@ -16,17 +16,16 @@ import numpy as np, scipy.signal
 from tribe.engine.extractors.video import frames
 from tribe.inputs.media.chunks import chunks_of
 from tribe.inputs.media.images import read_image
-from tribe.inputs.media.sound import decode_chunks
 from tribe.inputs.opening import open_stimulus
 """
 _READ_SOUND = """
 stimulus = open_stimulus(path, ["audio"])
-sum(map(len, decode_chunks(stimulus.media, chunks_of(stimulus.duration))))
+sum(map(len, stimulus.sound.chunks(chunks_of(stimulus.duration))))
 """
 _READ_PICTURE = """
 stimulus = open_stimulus(path, ["video"])
-rows = [frames.frame_numbers(stimulus.media.picture, c, "seamless") for c in chunks_of(stimulus.duration)]
-with frames.open_clips(stimulus.media, np.concatenate(rows), 256) as clips:
+rows = [frames.frame_numbers(stimulus.picture, c, "seamless") for c in chunks_of(stimulus.duration)]
+with frames.open_clips(stimulus.picture, np.concatenate(rows), 256) as clips:
     sum(1 for clip in clips)
 """
 _READ_IMAGE = "frames.resize_and_crop(read_image(path), 256)"

@@ -6,7 +6,6 @@ import numpy as np
 
 from tribe.engine.extractors.video import frames
 from tribe.inputs.media.chunks import chunks_of
-from tribe.inputs.media.sound import decode_chunks
 from tribe.inputs.opening import open_stimulus
 
 FAULTS = Path(__file__).parent / "faults"
@@ -15,10 +14,9 @@ FAULTS = Path(__file__).parent / "faults"
 def clips_of(path, crop=16):
     stimulus = open_stimulus(path, ["video"])
     numbers = [
-        frames.frame_numbers(stimulus.media.picture, chunk, "reference")
-        for chunk in chunks_of(stimulus.duration)
+        frames.frame_numbers(stimulus.picture, chunk, "reference") for chunk in chunks_of(stimulus.duration)
     ]
-    with frames.open_clips(stimulus.media, np.concatenate(numbers), crop) as clips:
+    with frames.open_clips(stimulus.picture, np.concatenate(numbers), crop) as clips:
         return [clip.pixels for clip in clips]
 
 
@@ -28,7 +26,7 @@ def first_frame(path):
 
 def wave_of(path):
     stimulus = open_stimulus(path, ["audio"])
-    return np.concatenate(list(decode_chunks(stimulus.media, chunks_of(stimulus.duration))))
+    return np.concatenate(list(stimulus.sound.chunks(chunks_of(stimulus.duration))))
 
 
 def loudness(wave, start, end):

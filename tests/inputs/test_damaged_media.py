@@ -85,7 +85,7 @@ def test_damage_that_the_decoder_conceals_is_refused(tmp_path, number):
     content = bytearray(path.read_bytes())
     content[packet.pos + 100 : packet.pos + packet.size - 1] = bytes(packet.size - 101)
     path.write_bytes(content)
-    media = open_stimulus(path, ["video"]).media
+    media = open_stimulus(path, ["video"]).picture.media
     assert time_of_refusal(lambda _: check_picture(media), path) == number / 10
     assert time_of_refusal(clips_of, path) == number / 10
 
@@ -117,7 +117,7 @@ def test_a_capture_may_start_between_key_frames(tmp_path, name, codec):
             packet.pts = packet.dts = packet.dts - start
             packet.stream = stream
             capture.mux(packet)
-    check_picture(open_stimulus(tmp_path / name, ["video"]).media)
+    check_picture(open_stimulus(tmp_path / name, ["video"]).picture.media)
     # The first key frame, at 1 s, stands in for the frames before it.
     assert [number_shown(clip[-1]) for clip in clips_of(tmp_path / name)[:5]] == [12, 12, 14, 17, 19]
 

@@ -19,7 +19,6 @@ from tribe.engine.extractors.video import frames
 from tribe.inputs.media.chunks import chunks_of
 from tribe.inputs.media.images import read_image
 from tribe.inputs.media.resample import resample
-from tribe.inputs.media.sound import decode_chunks
 from tribe.inputs.opening import open_stimulus
 
 VIDEO = [suffix for suffix, (codec, _) in CODECS.items() if codec]
@@ -67,7 +66,7 @@ def test_every_sound_format_gives_its_samples(tmp_path, suffix):
 def test_a_chunk_is_the_same_whether_or_not_earlier_ones_are_read(tmp_path):
     stimulus = open_stimulus(write_media(tmp_path / "a.wav", sound=tone(91, 8000), rate=8000))
     chunks = chunks_of(stimulus.duration)
-    (_, second), (alone,) = decode_chunks(stimulus.media, chunks), decode_chunks(stimulus.media, chunks[1:])
+    (_, second), (alone,) = stimulus.sound.chunks(chunks), stimulus.sound.chunks(chunks[1:])
     assert np.array_equal(second, alone)
     np.testing.assert_allclose(second[99:-99], tone(91, 16000)[0, 960099:-99], atol=1e-3)
 
@@ -117,7 +116,7 @@ def test_a_variable_frame_rate_is_read_by_true_time(tmp_path, suffix, first):
     ("fps", "rate"), [(Fraction(30000, 1001), 30000 / 1001), (Fraction(60000, 1001), 59.94)]
 )
 def test_the_frame_rate_is_rounded_as_in_training(tmp_path, fps, rate):
-    assert open_stimulus(write_film(tmp_path / "a.mp4", 1, fps=fps)).media.picture.rate == rate
+    assert open_stimulus(write_film(tmp_path / "a.mp4", 1, fps=fps)).picture.media.picture.rate == rate
 
 
 @pytest.mark.parametrize(
@@ -166,7 +165,7 @@ def test_cover_art_is_no_picture(tmp_path):
     assert (
         open_stimulus(
             write_media(tmp_path / "b.mp4", [grey(3)], tone(2)).rename(tmp_path / "b.m4a")
-        ).media.picture
+        ).picture.media.picture
         is None
     )
 
@@ -322,12 +321,12 @@ def test_changed_bytes_give_a_result_or_a_tribe_error(samples, data):
 def test_each_frame_is_prepared_once_and_only_a_little_ahead(tmp_path, monkeypatch):
     stimulus = open_stimulus(write_film(tmp_path / "a.mp4", 60, sound=False), ["video"])
     numbers, calls, resize_and_crop = (
-        frames.frame_numbers(stimulus.media.picture, chunks_of(60)[0], "seamless"),
+        frames.frame_numbers(stimulus.picture, chunks_of(60)[0], "seamless"),
         [],
         frames.resize_and_crop,
     )
     monkeypatch.setattr(frames, "resize_and_crop", lambda *given: calls.append(1) or resize_and_crop(*given))
-    with frames.open_clips(stimulus.media, numbers, 16) as clips:
+    with frames.open_clips(stimulus.picture, numbers, 16) as clips:
         leads = [len(calls) - numbers[step].max() for step, _ in enumerate(clips)]
     assert (len(calls), len(leads)) == (len(np.unique(numbers)), 120)
     assert max(leads) < 64
@@ -339,7 +338,7 @@ def test_leaving_early_ends_the_threads(tmp_path):
         threading.enumerate(),
     )
     with frames.open_clips(
-        stimulus.media, frames.frame_numbers(stimulus.media.picture, chunks_of(20)[0], "seamless"), 16
+        stimulus.picture, frames.frame_numbers(stimulus.picture, chunks_of(20)[0], "seamless"), 16
     ) as clips:
         next(clips)
     assert set(threading.enumerate()) <= set(before)

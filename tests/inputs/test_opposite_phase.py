@@ -71,4 +71,4 @@ def test_noisy_channels_of_unequal_gain_cancel_across_their_pauses(tmp_path):
 )
 def test_wide_stereo_and_surround_are_left_alone(tmp_path, channels):
     path = write_media(tmp_path / "a.wav", sound=np.array(channels(), np.float32))
-    assert open_stimulus(path).media.sound.cancellations == ()
+    assert open_stimulus(path).sound.media.sound.cancellations == ()

@@ -65,7 +65,7 @@ def test_mpeg_ts_is_read_under_any_video_suffix(name):
     stimulus = open_stimulus(path := FAULTS / "other-containers" / name)
     assert stimulus.modalities == ("text", "audio", "video")
     assert stimulus.duration == pytest.approx(2, abs=0.05)
-    assert (len(stimulus.media.picture.times), len(clips_of(path))) == (50, 4)
+    assert (stimulus.picture.n_frames, len(clips_of(path))) == (50, 4)
     assert loudness(wave_of(path), 0.1, 1.9) > 0.01
 
 
@@ -133,7 +133,7 @@ def test_a_gif_is_a_video_unless_it_has_one_frame(tmp_path):
     first.save(tmp_path / "moving.gif", save_all=True, append_images=others, duration=[400, 800, 800], loop=0)
     first.save(tmp_path / "still.gif")
     moving, still = map(ReadOptions(duration=5).open_listed, Discovery().stimuli([tmp_path]))
-    assert (moving.duration, still.duration, still.media) == (2, 5, None)
+    assert (moving.duration, still.duration, still.picture.is_still) == (2, 5, True)
     assert [number_shown(clip[-1]) for clip in clips_of(moving.path)] == [8, 8, 12, 12]
     assert number_shown(thumbnail(still.path)) == 4
     with pytest.raises(TribeError, match="--duration 3"):
@@ -180,7 +180,7 @@ def test_the_pixel_shape_comes_from_the_stream_or_the_container(tmp_path, name, 
 
 def test_nearly_square_pixels_are_left_alone(tmp_path):
     nearly = write_media(tmp_path / "a.mp4", [disc(854, 480)] * 5, sample_aspect_ratio=Fraction(1280, 1281))
-    assert open_stimulus(nearly, ["video"]).media.picture.pixel_aspect == 1
+    assert open_stimulus(nearly, ["video"]).picture.media.picture.pixel_aspect == 1
 
 
 def test_hlg_looks_like_its_sdr_twin():

@@ -26,6 +26,7 @@ from tribe.outputs.registry import format_of
 from tribe_weights import loading
 
 # Raise one of these when such files change in what they hold, so that stored ones are made again.
+RUN_VERSION = 1
 PICTURES_VERSION, SCANNER_CLOCK_VERSION, NOTICE_VERSION = 2, 2, 1
 # With receipts of version 1, these warnings came with results that are now computed differently or refused.
 _MISREAD = re.compile(
@@ -102,12 +103,14 @@ def settings_for(
         "precision": request.loading.precision,
         "subject": request.predicting.subject or "average",
         "modalities": sorted(set(reading.modalities)) if reading.modalities else None,
-        "language": reading.language if stimulus.suffix in (*suffixes.VIDEO, *suffixes.SOUND) else None,
+        "language": reading.language if stimulus.may_have_sound else None,
         "duration": reading.duration if suffixes.is_image(stimulus.path) else None,
         "extraction": CACHE_RECORD.version if stimulus.suffix in suffixes.RAW else None,
         "tiling": request.predicting.tiling,
         "align": reading.align,
     }
+    if stimulus.is_events:  # such a table used to be read as a transcript
+        options["run"] = RUN_VERSION
     if request.predicting.fast and stimulus.suffix in suffixes.RAW:
         options["fast"] = True
     if request.predicts:  # defaults are left out, so that adding an option keeps stored receipts valid
@@ -179,8 +182,10 @@ def _may_have_leaked_tokens(stimulus: InputFiles, receipt: Receipt) -> bool:
 
 def _has_subtitles(stimulus: InputFiles, summary: dict[str, Any]) -> bool:
     """Return whether a stimulus has sound and a transcript that would be aligned to it."""
-    if stimulus.suffix not in (*suffixes.VIDEO, *suffixes.SOUND) or "text" not in summary["modalities"]:
+    if not stimulus.may_have_sound or "text" not in summary["modalities"]:
         return False
+    if stimulus.is_events:
+        return True  # any of its trials may
     transcripts = read_transcripts(stimulus.files[1:])
     if not transcripts or any(map(times_single_words, transcripts)):
         return False
@@ -195,7 +200,7 @@ def _tiling_matters(
 ) -> bool:
     """Return whether a stimulus has more than one chunk of video, or more than one window."""
     if (
-        stimulus.suffix in suffixes.VIDEO
+        (stimulus.suffix in suffixes.VIDEO or stimulus.is_events)
         and "video" in summary["modalities"]
         and len(chunks_of(summary["duration"])) > 1
     ):

@@ -289,6 +289,8 @@ def _is_on_grid(mask: Path, grid: Grid) -> bool:
 
 def _extraction_work(row: ManifestRow) -> tuple[float, tuple[str, ...]]:
     """Return the seconds and modalities to extract. A still image is one clip, however long it is shown."""
+    if row.stimulus.is_events:  # its blanks are nearly free, so it gives its own estimate when it starts
+        return 0, ()
     return 0.5 if suffixes.is_image(row.stimulus.path) else row.survey.seconds or 0, row.survey.modalities
 
 

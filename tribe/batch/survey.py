@@ -7,7 +7,7 @@ from tribe.inputs import suffixes
 from tribe.inputs.discovery import InputFiles
 from tribe.inputs.feature_files import read_duration_and_shapes
 from tribe.inputs.modality_files import read_modality_file
-from tribe.inputs.opening import ReadOptions
+from tribe.inputs.opening import ReadOptions, require_raw
 from tribe_weights.config import FEATURE_RATE, MODALITIES
 
 
@@ -31,6 +31,9 @@ def _read_headers(stimulus: InputFiles, reading: ReadOptions) -> Survey:
     if stimulus.arrays:
         name, file = next(iter(stimulus.arrays.items()))
         return Survey(_length_of([read_modality_file(file, name).shape]))
+    if stimulus.is_events:
+        run = require_raw(reading.open_listed(stimulus))
+        return Survey(run.duration, run.modalities, run.needs_recognition)
     if not suffixes.is_raw(stimulus.path):
         duration, shapes = read_duration_and_shapes(stimulus.path)
         return Survey(duration or _length_of(shapes))

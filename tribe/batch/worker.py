@@ -27,7 +27,7 @@ from tribe.engine import pipeline
 from tribe.inputs.discovery import InputFiles
 from tribe.inputs.opening import OpenStimulus, require_raw
 from tribe.inputs.ownership import is_unreadable_record
-from tribe.inputs.stimulus import RawStimulus
+from tribe.inputs.raw import RawStimulus
 from tribe.inputs.transcripts import corrections
 from tribe.outputs.checks import check_destinations, check_formats, check_sizes
 from tribe.outputs.names import planned_files
@@ -174,7 +174,7 @@ class Worker:
         stimulus = (
             reading.open_listed(files)
             if job.is_in_run
-            else reading.open_alone(files.arrays or files.path, job.paths)
+            else reading.open_files(files, job.paths)
         )
         self._check_destinations(
             job, stimulus.files if isinstance(stimulus, RawStimulus) else stimulus.inputs
@@ -223,7 +223,9 @@ class Worker:
             for group in groups
             for path, write in group.items()
         }
-        recognised = bool(raw and raw.needs_recognition and not set(raw.files[1:]) & set(result.inputs))
+        # The words of a run are corrected beside each trial's file, and those of a whole run would go unused.
+        is_heard = bool(raw and raw.needs_recognition and not raw.parts)
+        recognised = bool(raw and is_heard and not set(raw.files[1:]) & set(result.inputs))
         if isinstance(result, Prediction):
             table, extras = None, mask_writers(job.mask_folders, result.space, request.saving)
             stale = stale_ablations(result, job.paths)
@@ -252,7 +254,8 @@ class Worker:
         item.stamps = list(map(stamp_of, files.files))
         stimulus = self._open(item.job)
         if isinstance(stimulus, RawStimulus):
-            item.raw, hashed = stimulus, {files.path: stimulus.file_sha256}
+            item.raw = stimulus
+            hashed = {files.path: stimulus.media_sha256} if stimulus.media_sha256 else {}
         else:
             source = stimulus.source
             hashed = {source.paths[0]: source.sha256} if source and len(source.paths) == 1 else {}

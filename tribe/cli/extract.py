@@ -6,12 +6,14 @@ from typing import Annotated, Any
 from typer import Argument
 
 from tribe.cli import flags
+from tribe.cli.sources import SourceFlags
+from tribe.core.errors import TribeError
 from tribe.core.files import as_path
 
 
 def extract(
     *,
-    inputs: Annotated[list[Path], Argument(metavar="INPUT", help=flags.STIMULI, show_default=False)],
+    inputs: Annotated[list[Path] | None, Argument(metavar="INPUT", help=f"{flags.STIMULI} Also events tables.", show_default=False)] = None,
     output: Annotated[
         list[str],
         flags.option(
@@ -34,6 +36,7 @@ def extract(
         ),
     ] = None,
     reading: flags.InputFlags,
+    sources: SourceFlags,
     model: flags.ModelFlags,
     folder: flags.FolderFlags,
     as_json: bool,
@@ -46,6 +49,7 @@ def extract(
     Examples:
       tribe extract clip.mp4 -o features.npz
       tribe extract stimuli/ -o features/ --modalities audio,video
+      tribe extract events.tsv --stimuli pictures/ -o run.npz
     """
     from tribe.batch.request import Request
     from tribe.cli.folders import StimulusCommand
@@ -54,13 +58,17 @@ def extract(
     from tribe.core.options import PredictOptions
     from tribe.outputs.options import SaveOptions
 
+    text = sources.given_text(bool(inputs))
+    if not (inputs or text):
+        raise TribeError("there is no input; try `tribe extract clip.mp4 -o features.npz`")
     request = Request(
         "extract",
         model.load_options(),
-        reading.read_options(),
+        sources.add_to(reading.read_options()),
         PredictOptions(tiling=model.tiling, fast=model.fast),
         SaveOptions(force=folder.force),
     )
-    paths = [as_path(path) for path in inputs]
+    paths = [as_path(path) for path in inputs or ()]
     outputs = Outputs.parse(output, formats, ["npz", "safetensors"], check_feature_suffix)
-    return StimulusCommand(request, paths, outputs, model.devices, folder, as_json, debug).run()
+    command = StimulusCommand(request, paths, outputs, model.devices, folder, as_json, debug)
+    return command.run_text(text) if text else command.run()

@@ -31,6 +31,7 @@ from tribe.core.series import Provenance
 from tribe.core.text import printable
 from tribe.inputs import suffixes
 from tribe.inputs.discovery import Discovery, InputFiles
+from tribe.inputs.opening import STIMULI_WITHOUT_EVENTS
 from tribe.inputs.transcripts.reading import FIXED_PACE_NOTE
 
 _N_NAMES_SHOWN, _N_SUFFIXES_SHOWN = 3, 6
@@ -51,19 +52,31 @@ class StimulusCommand:
     def run(self, arrays: dict[str, Path] | None = None) -> dict[str, Any]:
         """Do the work and return its summary. `arrays` are one stimulus's separate feature files."""
         if not self._needs_manifest():
-            return run_single(self.request, self.inputs[0], arrays, self.outputs)
+            return run_single(self.request, InputFiles(self.inputs[0], (), arrays), self.outputs)
         return self._run_many(
             InputFiles.of_arrays(self.inputs[0].with_suffix(""), arrays) if arrays else None
         )
 
+    def run_text(self, text: InputFiles) -> dict[str, Any]:
+        """Do the same for the stimulus of `--text`."""
+        if self._has_option_for_folders():
+            raise TribeError(
+                "--dry-run, --shard, --scheduler, --bids and several devices need files; "
+                "save the text as a .txt file"
+            )
+        if self.outputs.folders:  # every sentence would get the same name there
+            raise TribeError("with --text, give -o a file's name, such as sentence.npz")
+        return run_single(self.request, text, self.outputs)
+
+    def _has_option_for_folders(self) -> bool:
+        flags, has_devices = self.flags, len(self.devices) > 1
+        return bool(flags.dry_run or flags.shard or flags.scheduler or has_devices or self.request.bids)
+
     def _needs_manifest(self) -> bool:
         """Return True for a resumable run: several stimuli, or any option that is meant for folders."""
-        flags = self.flags
-        has_option = (
-            flags.dry_run or flags.shard or flags.scheduler or len(self.devices) > 1 or self.request.bids
-        )
+        has_option = self._has_option_for_folders()
         if not self.outputs.files:
-            return bool(has_option) or len(self.inputs) > 1 or os.path.isdir(self.inputs[0])
+            return has_option or len(self.inputs) > 1 or os.path.isdir(self.inputs[0])
         if len(self.inputs) > 1:
             raise TribeError(
                 f"{self.outputs.files[0]} is one file, and there are {len(self.inputs)} inputs; name a folder"
@@ -136,10 +149,10 @@ class StimulusCommand:
                 with open_input(path):  # raises with the reason
                     pass
         command, reading = self.request.command, self.request.reading
-        discovery = Discovery(include_features=self.request.predicts)
+        discovery = Discovery(include_features=self.request.predicts, trials_folder=reading.stimuli)
         stimuli = list(discovery.stimuli(self.inputs))
         # A wildcard such as clips/* also names the transcripts, which are not stimuli of their own.
-        transcripts = {path for stimulus in stimuli for path in stimulus.files[1:]}
+        transcripts = {path for each in stimuli if not each.is_events for path in each.files[1:]}
         stimuli = [stimulus for stimulus in stimuli if stimulus.path not in transcripts]
         if skipped := discovery.skipped:
             counts = ", ".join(
@@ -147,6 +160,11 @@ class StimulusCommand:
             )
             more = ", ..." if len(skipped) > _N_SUFFIXES_SHOWN else ""
             console.say(f"Skipping files that are not stimuli to {command}: {counts}{more}")
+        if discovery.n_skipped_tables:
+            tables = count_of(discovery.n_skipped_tables, "events table", "events tables")
+            console.say(f"Skipping {tables}; to {command} such a table, name it or give --stimuli")
+        if reading.stimuli is not None and not any(stimulus.is_events for stimulus in stimuli):
+            raise TribeError(STIMULI_WITHOUT_EVENTS)
         if not stimuli:
             raise TribeError(f"{', '.join(map(str, self.inputs))}: there is nothing to {command} in it")
         if reading.duration is not None and not any(suffixes.is_image(stimulus.path) for stimulus in stimuli):

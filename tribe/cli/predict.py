@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from tribe.cli import flags
+from tribe.cli.sources import SourceFlags
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
 from tribe.core.options import PredictOptions
@@ -37,13 +38,14 @@ def predict(
         list[Path] | None,
         Argument(
             metavar="INPUT",
-            help=f"{flags.STIMULI} Also feature files (.npz, .safetensors).",
+            help=f"{flags.STIMULI} Also events tables, and feature files (.npz, .safetensors).",
             show_default=False,
         ),
     ] = None,
     output: flags.Outputs,
     formats: flags.Formats = None,
     reading: flags.InputFlags,
+    sources: SourceFlags,
     features: FeatureFlags,
     subject: Annotated[
         str | None,
@@ -69,18 +71,19 @@ def predict(
 
     Examples:
       tribe predict clip.mp4 -o brain.nii.gz -o report.html
-      tribe predict face.jpg --duration 3 -o face.npz
+      tribe predict --text "The baker lit his oven." -o sentence.npz
       tribe predict stimuli/ -o results/
     """
     from tribe.batch.request import Request
     from tribe.cli.folders import StimulusCommand
     from tribe.cli.outputs import Outputs
 
-    loading, read_options = model.load_options(subcortical_weights), reading.read_options()
+    loading, read_options = model.load_options(subcortical_weights), sources.add_to(reading.read_options())
     arrays = features.by_modality()
+    text = sources.given_text(bool(inputs or arrays))
     if inputs and arrays:
         raise TribeError("give either inputs or --text-, --audio- and --video-features, not both")
-    if not inputs and not arrays:
+    if not (inputs or arrays or text):
         raise TribeError("there is no input; try `tribe predict clip.mp4 -o brain.nii.gz`")
     paths = [as_path(path) for path in inputs] if inputs else list(arrays.values())[:1]
     outputs = Outputs.parse(output, formats)
@@ -91,4 +94,5 @@ def predict(
     request = Request(
         "predict", loading, read_options, predicting, saving, bids, adds_npz, tuple(outputs.files)
     )
-    return StimulusCommand(request, paths, outputs, model.devices, folder, as_json, debug).run(arrays or None)
+    command = StimulusCommand(request, paths, outputs, model.devices, folder, as_json, debug)
+    return command.run_text(text) if text else command.run(arrays or None)

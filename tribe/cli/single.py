@@ -12,15 +12,14 @@ from tribe.inputs.discovery import InputFiles
 from tribe.outputs.registry import format_of
 
 
-def run_single(
-    request: Request, path: Path, arrays: dict[str, Path] | None, outputs: Outputs
-) -> dict[str, Any]:
-    """Do the work, say what was done, and return the same for `--json`. `arrays` are its feature files."""
+def run_single(request: Request, stimulus: InputFiles, outputs: Outputs) -> dict[str, Any]:
+    """Do the work, say what was done, and return the same for `--json`."""
+    path, arrays = stimulus.path, stimulus.arrays
     worker, paths = Worker(request), outputs.paths_for_input(path)
     outputs.check_masks(path, request.possible_spaces, request.saving.force)
     paths = [output for output in paths if request.should_write(output, path)]
     with console.show_progress(writing=paths[0].name) as progress:
-        job = Job(InputFiles(path, (), arrays), tuple(paths), mask_folders=tuple(outputs.mask_folders))
+        job = Job(stimulus, tuple(paths), mask_folders=tuple(outputs.mask_folders))
         written = worker.run_alone(job, progress)
     result, files, table = (
         written.result,

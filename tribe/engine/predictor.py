@@ -32,7 +32,7 @@ from tribe.engine.network.windows import Windows
 from tribe.engine.runtime import TORCH_DTYPES, Runtime
 from tribe.inputs import suffixes
 from tribe.inputs.opening import OpenStimulus
-from tribe.inputs.stimulus import RawStimulus
+from tribe.inputs.raw import NamedSource, RawStimulus
 from tribe.prediction import Prediction
 from tribe_weights import Checkpoint, WeightsError
 from tribe_weights.recipes import Recipe, read_recipes
@@ -281,6 +281,8 @@ class Predictor:
     ) -> Prediction:
         features, source = windows.features, windows.features.source
         paths = source.paths if source else ()
+        named = () if isinstance(source, NamedSource) else paths  # the files that the stimulus is named after
+        name = ", ".join(name_as_text(path.name) for path in named) or (source and str(source))
         used = {*windows.arrays, "words"} if "text" in windows.arrays else set(windows.arrays)
         extractors = {name: model for name, model in (features.extractors or {}).items() if name in used}
         provenance = replace(
@@ -288,7 +290,7 @@ class Predictor:
             made_up=features.made_up,
             subject=self._subject_name(subject_index),
             modalities=tuple(windows.arrays),
-            stimulus=", ".join(name_as_text(path.name) for path in paths) or None,
+            stimulus=name or None,
             stimulus_sha256=source.sha256 if source else None,
             backend=self.runtime.backend,
             precision=precision,
@@ -309,7 +311,7 @@ class Predictor:
             hemodynamic_offset=self.config.hemodynamic_offset,
             provenance=provenance,
             inputs=(*paths, *self.checkpoint.files),
-            stimulus=paths[0].absolute() if paths and paths[0].suffix.lower() in suffixes.MEDIA else None,
+            stimulus=named[0].absolute() if named and named[0].suffix.lower() in suffixes.MEDIA else None,
             shown_sha256=features.media_sha256,
             words=features.words,
         )

@@ -11,6 +11,7 @@ from pathlib import Path
 from tribe.core.errors import TribeError
 from tribe.core.files import PathName, as_path, walk
 from tribe.inputs import suffixes
+from tribe.inputs.events.reading import is_events_table, read_events
 from tribe.inputs.modality_files import find_modality_files
 from tribe.inputs.ownership import holds_a_prediction, is_manifest, is_written_by_tribe, output_folder_of
 from tribe.inputs.transcripts import beside, corrections
@@ -28,11 +29,23 @@ class InputFiles:
     arrays: dict[str, Path] | None = None  # each modality's file, if they are separate
     error: str | None = None  # why the stimulus cannot be read, if that is known already
     outputs: tuple[Path, ...] = ()  # corrected words are looked for beside these, too
+    is_events: bool = False  # if True, `path` is an events table, and `files` include those of its trials
+    text: str | None = None  # the stimulus itself, if it was typed; then `path` is only a name
 
     @classmethod
     def of_file(cls, path: Path) -> "InputFiles":
         is_media = path.suffix.lower() in suffixes.MEDIA
         return cls(path, (path, *beside.candidates_beside(path)) if is_media else (path,))
+
+    @classmethod
+    def of_events(cls, table: Path, folder: PathName | None) -> "InputFiles":
+        """List a table and every file that its run depends on. `folder` is where its trials' files lie."""
+        try:
+            trials = [cls.of_file(file).with_corrections(()) for file in read_events(table, folder).files]
+        except TribeError as error:
+            return cls(table, (table,), error=str(error), is_events=True)
+        files = dict.fromkeys([table, *(file for trial in trials for file in trial.files)])
+        return cls(table, tuple(files), is_events=True)
 
     @classmethod
     def of_arrays(cls, path: Path, arrays: dict[str, Path]) -> "InputFiles":
@@ -41,13 +54,17 @@ class InputFiles:
 
     def with_corrections(self, outputs: tuple[Path, ...]) -> "InputFiles":
         """Add the table of corrected words beside one of the outputs or the stimulus, if there is one."""
-        has_speech = self.suffix in (*suffixes.VIDEO, *suffixes.SOUND)
+        has_speech = self.may_have_sound and not self.is_events
         table = corrections.find_corrected([*outputs, self.path]) if has_speech else None
         return (
             replace(self, files=(*self.files, table), outputs=outputs)
             if table and table not in self.files
             else self
         )
+
+    @property
+    def may_have_sound(self) -> bool:
+        return self.is_events or self.suffix in (*suffixes.VIDEO, *suffixes.SOUND)
 
     @property
     def suffix(self) -> str:
@@ -59,6 +76,10 @@ class Discovery:
     """A search for stimuli. It counts the files that it skips but that the user may have meant."""
 
     include_features: bool = True
+    # Where the files of events tables lie. Only with this does a search take the tables inside folders,
+    # since a BIDS data set has one for every run of every subject.
+    trials_folder: PathName | None = None
+    n_skipped_tables: int = 0
     skipped: Counter[str] = field(default_factory=Counter)  # by suffix
 
     def stimuli(self, names: Iterable[PathName]) -> Iterator[InputFiles]:
@@ -71,6 +92,8 @@ class Discovery:
                 continue
             if os.path.isdir(path):
                 yield from sorted(self._stimuli_below(path), key=lambda stimulus: stimulus.path.parts)
+            elif is_events_table(path):
+                yield InputFiles.of_events(path, self.trials_folder)
             else:
                 yield InputFiles.of_file(path)
 
@@ -91,7 +114,12 @@ class Discovery:
             for file in files:
                 suffixes_by_stem[file.stem].append(file.suffix.lower())
             for file in files:
-                if file not in taken and self._is_stimulus(file, suffixes_by_stem, top.absolute()):
+                if is_events_table(file):
+                    if self.trials_folder is None:
+                        self.n_skipped_tables += 1
+                    else:
+                        yield InputFiles.of_events(file, self.trials_folder)
+                elif file not in taken and self._is_stimulus(file, suffixes_by_stem, top.absolute()):
                     yield InputFiles.of_file(file)
 
     def _is_stimulus(self, file: Path, suffixes_by_stem: Mapping[str, list[str]], top: Path) -> bool:

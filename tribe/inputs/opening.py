@@ -1,11 +1,11 @@
-"""Open whatever a user gives as a stimulus: a path, `Features`, or a mapping of arrays."""
+"""Open whatever a user gives as a stimulus: a path, a `Stimulus`, a DataFrame, or features."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from tribe.core.errors import TribeError, prefix_errors
 from tribe.core.features import Features
@@ -14,14 +14,28 @@ from tribe.core.words import Words
 from tribe.inputs import suffixes
 from tribe.inputs.discovery import Discovery, InputFiles
 from tribe.inputs.feature_files import features_from_mapping, read_feature_file
+from tribe.inputs.events.reading import is_events_table, read_events
+from tribe.inputs.in_memory.stimulus import Stimulus, open_in_memory
+from tribe.inputs.transcripts.cells import normalise
 from tribe.inputs.modality_files import find_modality_files
-from tribe.inputs.stimulus import RawStimulus, open_raw_stimulus
+from tribe.inputs.raw import RawStimulus
+from tribe.inputs.stimulus import open_raw_stimulus
 from tribe.inputs.transcripts.corrections import check_not_outdated, find_corrected
 from tribe.inputs.transcripts.reading import read_transcript
 
-StimulusLike = PathName | Features | Mapping[str, Any]
-ListedStimulus = InputFiles | Features | Mapping[str, Any]  # one of many, not yet opened
+
+class DataFrame(Protocol):
+    """A pandas DataFrame, described without importing pandas."""
+
+    columns: Any
+    to_csv: Any
+
+
+StimulusLike = PathName | Stimulus | DataFrame | Features | Mapping[str, Any]
+ListedStimulus = InputFiles | Stimulus | DataFrame | Features | Mapping[str, Any]  # one of many, not yet opened
 OpenStimulus = Features | RawStimulus
+
+STIMULI_WITHOUT_EVENTS = "--stimuli is for an events table with a stim_file column, and no input is one"
 
 
 @dataclass(frozen=True)
@@ -33,12 +47,22 @@ class ReadOptions:
     language: str | None = None
     duration: float | None = None
     align: bool = True
+    stimuli: PathName | None = None
 
     def open_alone(self, stimulus: StimulusLike, outputs: Iterable[Path] = ()) -> OpenStimulus:
         """Open the only stimulus. An option that does not apply to it is an error.
 
         Corrected words are looked for beside its `outputs`, as well as beside the stimulus.
         """
+        if _is_events(stimulus):
+            return self._open_run(stimulus)
+        if self.stimuli is not None:
+            raise TribeError(STIMULI_WITHOUT_EVENTS)
+        if _is_data_frame(stimulus):
+            stimulus = Stimulus(words=cast(Words, stimulus))
+        if isinstance(stimulus, Stimulus):
+            self._refuse("{option} has no effect on a Stimulus; give it to tribe.Stimulus instead")
+            return open_in_memory(stimulus, self.modalities, self.language, self.align)
         return open_stimulus(
             stimulus,
             self.modalities,
@@ -49,12 +73,26 @@ class ReadOptions:
             outputs=outputs,
         )
 
+    def open_files(self, stimulus: InputFiles, outputs: Iterable[Path]) -> OpenStimulus:
+        """Open the only stimulus of a command."""
+        if stimulus.text is None:
+            return self.open_alone(stimulus.arrays or stimulus.path, outputs)
+        in_memory = Stimulus(text=stimulus.text, duration=self.duration)
+        reading = replace(self, duration=None)
+        reading._refuse("--text holds the words itself; leave out --{option}")
+        return reading.open_alone(in_memory)
+
     def open_listed(self, stimulus: ListedStimulus) -> OpenStimulus:
         """Open one of many stimuli, with only the options that apply to its kind."""
         if not isinstance(stimulus, InputFiles):
-            return open_stimulus(stimulus)
+            if isinstance(stimulus, Features | Mapping):
+                return open_stimulus(stimulus)
+            stimuli = self.stimuli if _is_events(stimulus) else None
+            return replace(self, duration=None, stimuli=stimuli).open_alone(stimulus)
         if stimulus.error:
             raise TribeError(stimulus.error)
+        if stimulus.is_events:
+            return replace(self, duration=None)._open_run(stimulus.path)
         if stimulus.arrays or not suffixes.is_raw(stimulus.path):
             return open_stimulus(stimulus.arrays or stimulus.path, words=self.words)
         duration = self.duration if suffixes.is_image(stimulus.path) else None
@@ -68,14 +106,41 @@ class ReadOptions:
             outputs=stimulus.outputs,
         )
 
+    def _open_run(self, events: StimulusLike) -> RawStimulus:
+        from tribe.inputs.composing import compose_run
 
-def list_stimuli(stimuli: StimulusLike | Iterable[StimulusLike]) -> Iterator[ListedStimulus]:
-    """Yield the stimuli one by one, with each folder replaced by the stimuli in it."""
-    is_one = isinstance(stimuli, str | Mapping) or not isinstance(stimuli, Iterable)
+        self._refuse("an events table gives each trial's {option} itself; leave out --{option}")
+        design = read_events(events, self.stimuli)
+        return compose_run(design, self.modalities, self.language, self.align).stimulus
+
+    def _refuse(self, message: str) -> None:
+        """Raise if `words` or `duration` is set. Its name takes the place of `{option}` in the message."""
+        for name in ("words", "duration"):
+            if getattr(self, name) is not None:
+                raise TribeError(message.format(option=name))
+
+
+def _is_data_frame(stimulus: object) -> bool:
+    return hasattr(stimulus, "columns") and hasattr(stimulus, "to_csv")
+
+
+def _is_events(stimulus: Any) -> bool:
+    """Return True for a table that has a `stim_file` column. Any other table is a transcript."""
+    if isinstance(stimulus, str | os.PathLike):
+        return is_events_table(as_path(stimulus))
+    return _is_data_frame(stimulus) and "stimfile" in (normalise(str(name)) for name in stimulus.columns)
+
+
+def list_stimuli(stimuli: StimulusLike | Iterable[StimulusLike], folder: PathName | None = None) -> Iterator[ListedStimulus]:
+    """Yield the stimuli one by one, with each folder replaced by the stimuli in it.
+
+    `folder` is where the files of events tables lie.
+    """
+    is_one = isinstance(stimuli, str | Mapping) or _is_data_frame(stimuli) or not isinstance(stimuli, Iterable)
     for stimulus in cast("Iterable[StimulusLike]", [stimuli] if is_one else stimuli):
         if not isinstance(stimulus, str | os.PathLike):
             yield stimulus  # if it is no stimulus at all, opening it says so
-        elif (first := next(found := Discovery().stimuli([stimulus]), None)) is None:
+        elif (first := next(found := Discovery(trials_folder=folder).stimuli([stimulus]), None)) is None:
             yield InputFiles(Path(stimulus), (), error=f"{stimulus}: there is nothing to predict in it")
         else:
             yield from chain([first], found)
@@ -129,7 +194,7 @@ def as_features(stimulus: StimulusLike) -> Features:
     if isinstance(stimulus, Mapping):
         return features_from_mapping(stimulus)
     raise TribeError(
-        f"a {type(stimulus).__name__} is not a stimulus; give a path, tribe.Features, "
+        f"a {type(stimulus).__name__} is not a stimulus; give a path, tribe.Stimulus, tribe.Features, "
         "or a mapping such as {'audio': array}"
     )
 

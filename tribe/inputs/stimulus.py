@@ -5,18 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tribe.core.errors import TribeError, collect_warnings, warn
-from tribe.core.files import Source, Stamp, as_path, stamp_of
+from tribe.core.files import Source, as_path, stamp_of
 from tribe.core.words import Word, Words
 from tribe.inputs import suffixes
 from tribe.inputs.ownership import is_written_by_tribe
+from tribe.inputs.raw import NamedSource, RawStimulus, choose_modalities, modalities_of
 from tribe.inputs.transcripts import corrections
 from tribe.inputs.transcripts import reading as transcripts
 from tribe.inputs.transcripts.beside import times_single_words, transcripts_beside
@@ -24,39 +24,7 @@ from tribe.inputs.transcripts.choosing import Candidate, Origin, words_within
 from tribe.inputs.transcripts.reading import Transcript
 from tribe_weights.config import MODALITIES
 
-if TYPE_CHECKING:
-    from tribe.inputs.media.container import Media
-
-
-@dataclass(frozen=True)
-class RawStimulus:
-    """A video, sound, image or transcript whose features have not been extracted yet."""
-
-    path: Path
-    source: Source  # the file together with its transcript
-    file_sha256: str  # the SHA-256 of the file alone
-    duration: float
-    modalities: tuple[str, ...]  # those that were asked for and that it has
-    media: Media | None  # None for an image or a transcript
-    words: tuple[Word, ...] | None  # None if they depend on speech that is still to be recognised
-    words_from: str | None  # where the words came from, for the provenance
-    language: str | None = None  # None if it is to be detected
-    stamp: Stamp | None = None  # of the file before it was first read
-    candidates: tuple[Candidate, ...] = ()  # transcripts that are still to be compared with the speech
-
-    @property
-    def needs_recognition(self) -> bool:
-        return "text" in self.modalities and self.words is None
-
-    @property
-    def files(self) -> list[Path]:
-        """The stimulus's file, and every transcript that may be used with it."""
-        return [*self.source.paths, *(path for each in self.candidates for path in each.source.paths[1:])]
-
-    def check_unchanged(self) -> None:
-        """Raise if the file has changed since it was hashed, or the wrong features would be cached."""
-        if stamp_of(self.path) != self.stamp:
-            raise TribeError(f"{self.path}: it changed while it was being read; run again")
+_SHORTEST_TEXT = 0.5  # seconds, which is one step of the features
 
 
 def open_raw_stimulus(
@@ -72,24 +40,26 @@ def open_raw_stimulus(
 
     `corrected` is a table of recognised words that the user may have corrected.
     """
-    suffix, stamp = path.suffix.lower(), stamp_of(path)
-    if is_written_by_tribe(path):
-        raise TribeError(f"{path}: this is one of tribe's outputs, not a stimulus; name the stimulus itself")
-    language = None if language is None else _language_code(language)
+    suffix = path.suffix.lower()
+    _check_not_an_output(path)
+    language = None if language is None else language_code(language)
     if duration is not None and not suffixes.is_image(path):
         raise TribeError(f"{path}: --duration is for a still image, and this file is not one; leave it out")
-    if suffix not in (*suffixes.TIMED_WORDS, *suffixes.PLAIN_TEXT):
-        return replace(
-            _open_media_or_image(path, modalities, words, duration, align, corrected),
-            language=language,
-            stamp=stamp,
-        )
-    if words is not None:
-        raise TribeError(f"{path} holds the words itself; leave out --words")
-    return replace(_open_transcript(path, modalities), language=language, stamp=stamp)
+    if suffix in (*suffixes.TIMED_WORDS, *suffixes.PLAIN_TEXT):
+        if words is not None:
+            raise TribeError(f"{path} holds the words itself; leave out --words")
+        stimulus = open_text_file(path)
+    else:
+        stimulus = open_media_file(path, modalities, words, duration, align, corrected)
+    has_transcript = stimulus.words is not None
+    usually_has_sound = suffix in suffixes.VIDEO and suffix != ".gif"
+    expected = modalities or (MODALITIES if usually_has_sound else ["text"] if has_transcript else [])
+    no_text = "its transcript has no words" if has_transcript else "it has no sound track"
+    chosen = choose_modalities(path, stimulus.modalities, modalities, expected, no_text)
+    return replace(stimulus, modalities=chosen, language=language)
 
 
-def _language_code(language: str) -> str:
+def language_code(language: str) -> str:
     """Return Whisper's code for a language, given a code or an English name."""
     if (name := str(language).strip().lower()) in ("en", "english"):
         return "en"
@@ -100,31 +70,41 @@ def _language_code(language: str) -> str:
     return str(code)
 
 
-def _open_media_or_image(
+def open_media_file(
     path: Path,
     modalities: list[str] | None,
     words: Words | None,
     duration: float | None,
     align: bool,
     corrected: Path | None,
+    *,
+    seek_transcripts: bool = True,
 ) -> RawStimulus:
-    """Open a video, sound or image, together with its transcript if it has one."""
-    from tribe.inputs.media.checks import check_image, check_media
+    """Open a video, sound or image, together with its transcript if it has one.
 
-    suffix, wanted = path.suffix.lower(), modalities or MODALITIES
+    The result lists all modalities that the file has, but only those in `modalities` have been checked.
+    """
+    from tribe.inputs.media.checks import check_image, check_media
+    from tribe.inputs.tracks.files import ImageFile, SoundFile, VideoFile
+
+    _check_not_an_output(path)
+    stamp, wanted = stamp_of(path), modalities or MODALITIES
     if words is not None and "text" not in wanted:
         raise TribeError(f"{path}: --words has no effect unless --modalities includes text")
     digest, stop, is_image = hashlib.sha256(), Event(), suffixes.is_image(path)
     with ThreadPoolExecutor(1) as thread:  # hashing takes as long as probing
         hashing = thread.submit(lambda: Source.of([path] if path.is_file() else [], digest, stop))
         try:
-            media, duration = (None, check_image(path, duration)) if is_image else check_media(path, wanted)
+            if is_image:
+                media, (size, duration) = None, check_image(path, duration)
+            else:
+                media, duration = check_media(path, wanted)
             source = hashing.result()
         finally:
             stop.set()
     transcript, candidates, file_sha256 = None, [], source.sha256
-    if "text" in wanted:
-        has_sound = bool(media and media.sound)
+    has_sound = bool(media and media.sound)
+    if "text" in wanted and seek_transcripts:
         transcript, to_compare = _find_transcripts(
             path, words, align and has_sound, corrected if has_sound else None, file_sha256
         )
@@ -136,46 +116,79 @@ def _open_media_or_image(
     for candidate in candidates[:1]:  # an editor's timecode is refused before any model runs
         with collect_warnings([], quietly=True):
             words_within(candidate.transcript, duration)
-    timed_words = _words_as_timed(transcript, duration) if transcript else None
-    has = {
-        "text": bool(timed_words if transcript else media and media.sound),
-        "audio": bool(media and media.sound),
-        "video": not media or bool(media.picture),
-    }
-    usually_has_sound = suffix in suffixes.VIDEO and suffix != ".gif"
-    expected = modalities or (MODALITIES if usually_has_sound else ["text"] if transcript else [])
-    chosen = _choose_modalities(path, has, wanted, expected, transcript)
+    timed_words = words_as_timed(transcript, duration) if transcript else None
     if transcript and transcript.path:
         source = _source_with(path, transcript.path, digest)
     elif transcript:  # words given in Python are part of the stimulus too
         digest.update(json.dumps(timed_words).encode())
         source = Source((path,), digest.hexdigest())
+    video = VideoFile(media, file_sha256) if media and media.picture else None
+    picture = ImageFile(path, file_sha256, size) if is_image else video
     return RawStimulus(
-        path,
+        str(path),
         source,
-        file_sha256,
         duration,
-        chosen,
-        media,
+        modalities_of(text=timed_words if transcript else has_sound, audio=has_sound, video=picture),
+        picture,
+        SoundFile(media, file_sha256) if media and has_sound else None,
         timed_words,
         str(transcript) if transcript else None,
         candidates=tuple(candidates),
+        media_sha256=file_sha256,
+        stamps={path: stamp},
     )
 
 
-def _open_transcript(path: Path, modalities: list[str] | None) -> RawStimulus:
-    """Open a transcript that is the whole stimulus."""
+def open_text_file(path: Path, duration: float | None = None) -> RawStimulus:
+    """Open a transcript that is the whole stimulus. Plain text is paced so that it lasts for `duration`."""
     transcript = transcripts.read_transcript(path)
     transcript.check_start()
-    if not (words := _words_as_timed(transcript, float("inf"))):
+    if not (words := words_as_timed(transcript, float("inf"))):
         raise TribeError(f"{path}: there are no words in it")
-    has = {"text": True, "audio": False, "video": False}
-    chosen, source = (
-        _choose_modalities(path, has, modalities or MODALITIES, modalities or [], transcript),
-        Source.of([path]),
-    )
-    duration = max(0.5, round(max(word.end for word in words), 9))
-    return RawStimulus(path, source, source.sha256, duration, chosen, None, words, str(transcript))
+    length, words_from = length_of(words), str(transcript)
+    if transcript.is_plain_text and duration and duration != length:
+        step = duration / len(words)
+        words = tuple(Word(word.text, round(i * step, 9), step) for i, word in enumerate(words))
+        length, words_from = duration, str(replace(transcript, is_plain_text=False))
+    return RawStimulus(str(path), Source.of([path]), length, ("text",), words=words, words_from=words_from)
+
+
+def open_text(name: str, text: str, duration: float | None) -> RawStimulus:
+    """Open text that has no file. It is spread over `duration`, or else timed as a plain text is."""
+    transcript = transcripts.from_text(text, duration, name)
+    words = transcript.words()
+    source = NamedSource((), hashlib.sha256(json.dumps(words).encode()).hexdigest(), name)
+    length = duration or length_of(words)
+    return RawStimulus(name, source, length, ("text",), words=words, words_from=str(transcript))
+
+
+def with_text(stimulus: RawStimulus, label: str, text: str, seconds: float, align: bool) -> RawStimulus:
+    """Return a stimulus whose words are this text: aligned to its speech, or spread over `seconds`."""
+    return with_transcript(stimulus, transcripts.from_text(text, seconds, label), seconds, align)
+
+
+def with_transcript(
+    stimulus: RawStimulus, transcript: Transcript, seconds: float, align: bool
+) -> RawStimulus:
+    """Return a stimulus with these words. Phrases are left to be aligned to its speech, if it has sound."""
+    digest = hashlib.sha256(json.dumps([stimulus.source.sha256, transcript.spans]).encode())
+    source = replace(stimulus.source, sha256=digest.hexdigest())
+    stimulus = replace(stimulus, source=source, modalities=tuple(dict.fromkeys(("text", *stimulus.modalities))))
+    if align and stimulus.sound and transcript.by_phrase:
+        with collect_warnings([], quietly=True):  # wrong times are refused before any model runs
+            words_within(transcript, seconds)
+        return replace(stimulus, words=None, candidates=(Candidate(transcript, source, "given"),))
+    return replace(stimulus, words=words_within(transcript, seconds), words_from=str(transcript))
+
+
+def length_of(words: tuple[Word, ...]) -> float:
+    """Return the seconds of a stimulus that has only these words."""
+    return max(_SHORTEST_TEXT, round(max(word.end for word in words), 9))
+
+
+def _check_not_an_output(path: Path) -> None:
+    if is_written_by_tribe(path):
+        raise TribeError(f"{path}: this is one of tribe's outputs, not a stimulus; name the stimulus itself")
 
 
 def _find_transcripts(
@@ -183,7 +196,7 @@ def _find_transcripts(
 ) -> tuple[Transcript | None, list[tuple[Transcript, Origin]]]:
     """Return either a transcript to use as it is, or those to compare with the speech and their origins."""
     if words is not None:
-        given = _read_given(words)
+        given = read_given(words)
         return (None, [(given, "given")]) if align and given.path and given.by_phrase else (given, [])
     beside = transcripts_beside(path)
     if beside and times_single_words(beside[0]):
@@ -200,7 +213,10 @@ def _find_transcripts(
     return None, to_compare
 
 
-def _read_given(words: Words) -> Transcript:
+def read_given(words: Words) -> Transcript:
+    """Read the `words` argument: a transcript's path, a DataFrame, or (text, start, duration) triples."""
+    if hasattr(words, "to_csv"):
+        return transcripts.from_data_frame(words)
     if not isinstance(words, str | os.PathLike):
         return transcripts.from_triples(words)
     transcript = transcripts.read_transcript(as_path(words))
@@ -217,36 +233,9 @@ def _source_with(path: Path, transcript: Path, digest: Any) -> Source:
     return Source((path, transcript), Source.of([transcript], digest.copy()).sha256)
 
 
-def _words_as_timed(transcript: Transcript, duration: float) -> tuple[Word, ...]:
+def words_as_timed(transcript: Transcript, duration: float) -> tuple[Word, ...]:
     """Return the words at the transcript's own times, with a warning if it times only phrases."""
     if transcript.by_phrase:
         prefix = f"{transcript.path}: " if transcript.path else ""
         warn(f"{prefix}only phrases are timed, so each phrase's time is shared out among its words")
     return words_within(transcript, duration)
-
-
-def _choose_modalities(
-    path: Path,
-    has: dict[str, bool],
-    wanted: Iterable[str],
-    expected: Iterable[str],
-    transcript: Transcript | None,
-) -> tuple[str, ...]:
-    """Return the `wanted` modalities that the stimulus has, or raise if there are none.
-
-    Warn about any `expected` modality that it lacks.
-    """
-    causes = {
-        "text": "its transcript has no words" if transcript else "it has no sound track",
-        "audio": "it has no sound track",
-        "video": "it has no picture",
-    }
-    chosen = tuple(name for name in MODALITIES if has[name] and name in wanted)
-    missing = [name for name in (expected if chosen else wanted) if not has[name]]
-    reasons = " and ".join(dict.fromkeys(causes[name] for name in missing))
-    problem = f"{reasons}, so there is no {' or '.join(missing)}"
-    if not chosen:
-        raise TribeError(f"{path}: {problem}; choose other modalities")
-    if missing:
-        warn(f"{path}: {problem}")
-    return chosen

@@ -252,7 +252,7 @@ def test_damaged_sound_does_not_wait_for_the_video(model, tmp_path, monkeypatch,
         raise TribeError("the sound is damaged")
         yield
 
-    monkeypatch.setattr(audio, "decode_chunks", damaged)
+    monkeypatch.setattr(audio.SoundTrack, "chunks", damaged)
     clips = counted(ClipEncoder)
     with pytest.raises(TribeError, match="the sound is damaged"):
         model.extract(write_film(tmp_path / "a.mp4", 8), modalities="audio,video")

@@ -71,7 +71,7 @@ def test_chunks_and_frames(golden, name):
     stimulus = open_stimulus(golden / name, ["video" if name.endswith("mp4") else "audio"])
     expected, chunks = np.load((golden / name).with_suffix(".npz")), chunks_of(stimulus.duration)
     np.testing.assert_allclose(chunks, expected["chunks"], rtol=0, atol=1e-9)
-    if picture := stimulus.media.picture:
+    if picture := stimulus.picture:
         assert np.array_equal(
             np.concatenate([frames.frame_numbers(picture, c, "reference") for c in chunks]),
             expected["frames"],
@@ -80,7 +80,7 @@ def test_chunks_and_frames(golden, name):
 
 def test_the_wave(golden):
     stimulus, expected = open_stimulus(golden / "speech_stereo.flac"), np.load(golden / "speech_stereo.npz")
-    (wave,) = map(standardise, sound.decode_chunks(stimulus.media, chunks_of(stimulus.duration)))
+    (wave,) = map(standardise, stimulus.sound.chunks(chunks_of(stimulus.duration)))
     assert len(wave) == expected["wave_length"]
     np.testing.assert_allclose(wave[:4000], expected["wave_head"], rtol=0, atol=2e-4)
     np.testing.assert_allclose(wave[-4000:], expected["wave_tail"], rtol=0, atol=2e-4)
@@ -88,7 +88,7 @@ def test_the_wave(golden):
 
 def test_a_videos_track(golden):
     track, expected = (
-        np.concatenate(list(sound.track_samples(open_stimulus(golden / "clip.mp4").media))),
+        np.concatenate(list(sound.track_samples(open_stimulus(golden / "clip.mp4").sound.media))),
         np.load(golden / "clip.npz"),
     )
     assert len(track) == expected["track_length"]

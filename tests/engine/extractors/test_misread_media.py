@@ -34,7 +34,7 @@ def store_as_released(model, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(CacheScope, "put", put_zeros)
             patch.setattr("tribe.inputs.media.sound.find_cancellations", lambda *_: ())
-            patch.setattr("tribe.engine.extractors.video.job.check_picture", lambda _: None)
+            patch.setattr("tribe.inputs.tracks.files.check_picture", lambda _: None)
             model.extract(path, modalities=[modality], **options)
 
     return store

@@ -17,7 +17,6 @@ from tribe.engine.extractors.speech import quirks, vad
 from tribe.engine.extractors.speech.alignment import first_frames
 from tribe.engine.extractors.speech.whisper import Recogniser
 from tribe.inputs.media.chunks import chunks_of
-from tribe.inputs.media.sound import decode_chunks
 from tribe.inputs.opening import open_stimulus
 
 WHISPER, RATE = "openai/whisper-tiny", 16000
@@ -27,7 +26,7 @@ WHISPER, RATE = "openai/whisper-tiny", 16000
 def spoken():
     """The demo's clip, and the times at which the synthesiser said its words."""
     stimulus = open_stimulus(EXAMPLE / "speech.flac")
-    return next(decode_chunks(stimulus.media, chunks_of(stimulus.duration))), stimulus.words
+    return next(stimulus.sound.chunks(chunks_of(stimulus.duration))), stimulus.words
 
 
 @pytest.fixture

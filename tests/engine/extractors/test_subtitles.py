@@ -13,7 +13,6 @@ from synthetic_media import tone, write_media
 from tribe import TribeError, TribeWarning
 from tribe.cli.demo import EXAMPLE
 from tribe.inputs.media.chunks import chunks_of
-from tribe.inputs.media.sound import decode_chunks
 from tribe.inputs.opening import open_stimulus
 
 pytestmark = pytest.mark.downloads
@@ -74,7 +73,7 @@ def edit(table, old, new):
 
 def shift_sound(clip, seconds):
     stimulus = open_stimulus(clip)
-    wave = next(decode_chunks(stimulus.media, chunks_of(stimulus.duration)))
+    wave = next(stimulus.sound.chunks(chunks_of(stimulus.duration)))
     write_media(clip, sound=wave[None, round(16000 * seconds) :], rate=16000)
 
 

@@ -6,7 +6,6 @@ job's `operations` estimates the work that the cache does not cover, and its `ru
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 from tribe.core.errors import TribeError, warn, weights_errors
@@ -19,15 +18,13 @@ from tribe.engine.extractors.catalogue import Catalogue
 from tribe.engine.extractors.estimates import announce_wait
 from tribe.engine.extractors.pool import BackbonePool
 from tribe.engine.extractors.preloading import Need
-from tribe.engine.extractors.speech.job import SpeechJob
+from tribe.engine.extractors.speech.transcribing import Transcription
 from tribe.engine.extractors.text.job import TextJob, language_model_need
 from tribe.engine.extractors.video import job as video
 from tribe.engine.extractors.video.skipping import FAST_SHARE
 from tribe.engine.isolation import isolated
 from tribe.engine.runtime import Runtime
-from tribe.inputs import suffixes
-from tribe.inputs.stimulus import RawStimulus
-from tribe.inputs.transcripts.choosing import choose_transcript
+from tribe.inputs.raw import RawStimulus
 from tribe_weights.config import MODALITIES
 
 # A GPU encodes the video while the sound is being decoded. Other devices leave the video until last, so that
@@ -88,9 +85,9 @@ class Extractor:
         speech, order = None, STAGE_ORDERS.get(runtime.device.type, MODALITIES)
         with weights_errors():
             if "text" in modalities and stimulus.words is None:
-                speech = SpeechJob(stimulus, self.catalogue.find("speech"), self._pool, self._cache)
+                speech = Transcription(stimulus, self.catalogue.find("speech"), self._pool, self._cache)
             if speech and not speech.operations:  # cached words show whether the language model is needed
-                stimulus, speech = self._with_recognised_words(stimulus, speech, progress), None
+                stimulus, speech = speech.run(progress), None
             jobs = {name: self._make_job(name, stimulus, options) for name in order if name in modalities}
             self._announce([*jobs.values(), speech], stimulus)
             needs = self._needs(speech, jobs)
@@ -110,7 +107,7 @@ class Extractor:
 
         if speech:
             progress("speech", 0, 0)
-            stimulus = self._with_recognised_words(stimulus, speech, report)
+            stimulus = speech.run(report)
             with weights_errors():
                 jobs["text"] = self._make_job("text", stimulus, options)
             self._announce([jobs["text"]], stimulus)
@@ -125,6 +122,7 @@ class Extractor:
             arrays[name] = job.run(report)
             precision = runtime.video_precision if name == "video" else runtime.precision
             extractors[name] = f"{self.catalogue.find(name)} in {precision}"
+        is_moving = stimulus.picture and not stimulus.picture.is_still
         return Features(
             **arrays,
             duration=stimulus.duration,
@@ -135,13 +133,13 @@ class Extractor:
                 name: self.catalogue.recipes[name].describe(self.catalogue.find(name).depth)
                 for name in arrays
             },
-            video_tiling=options.tiling if "video" in arrays and stimulus.media else None,
+            video_tiling=options.tiling if "video" in arrays and is_moving else None,
             fast_error={
                 name: job.error for name, job in jobs.items() if getattr(job, "error", None) is not None
             }
             if options.fast
             else None,
-            media_sha256=stimulus.file_sha256 if stimulus.path.suffix.lower() in suffixes.MEDIA else None,
+            media_sha256=stimulus.media_sha256,
         )
 
     def _usable_modalities(self, stimulus: RawStimulus) -> list[str]:
@@ -150,29 +148,12 @@ class Extractor:
         unused = " and ".join(name for name in stimulus.modalities if name not in trained)
         if not (usable := [name for name in trained if name in stimulus.modalities]):
             raise TribeError(
-                f"{stimulus.path}: these weights read {' and '.join(trained)}, not {unused}; "
+                f"{stimulus.name}: these weights read {' and '.join(trained)}, not {unused}; "
                 "use other weights"
             )
         if unused:
-            warn(f"{stimulus.path}: these weights were trained without {unused}, so it is not used")
+            warn(f"{stimulus.name}: these weights were trained without {unused}, so it is not used")
         return usable
-
-    def _with_recognised_words(
-        self, stimulus: RawStimulus, speech: SpeechJob, progress: Progress
-    ) -> RawStimulus:
-        """Return the stimulus with its words, which are Whisper's unless one of its transcripts is chosen."""
-        words, language = speech.run(progress)
-        if choice := choose_transcript(stimulus.candidates, words, stimulus.duration):
-            return replace(
-                stimulus,
-                source=choice.source,
-                words=choice.words,
-                words_from=choice.words_from,
-                language=language if choice.matches_speech else stimulus.language,
-            )
-        speech.warn_about_lost_speech()
-        words_from = str(self.catalogue.find("speech"))
-        return replace(stimulus, words=words, words_from=words_from, language=language)
 
     def _make_job(self, modality: str, stimulus: RawStimulus, options: ExtractOptions) -> Any:
         """Return the job for one modality, or None for text without any words."""
@@ -186,7 +167,7 @@ class Extractor:
             else video.VideoJob(stimulus, options, *shared)
         )
 
-    def _needs(self, speech: SpeechJob | None, jobs: dict[str, Any]) -> dict[str, Need]:
+    def _needs(self, speech: Transcription | None, jobs: dict[str, Any]) -> dict[str, Need]:
         """Return the backbones whose results the cache lacks, by role and in the order in which they run."""
         needs = {"speech": speech.need} if speech else {}
         for name, job in jobs.items():
@@ -199,7 +180,7 @@ class Extractor:
     def _announce(self, jobs: Iterable[Any], stimulus: RawStimulus) -> None:
         counts = [(job.operations, getattr(job, "fast_operations", job.operations)) for job in jobs if job]
         self._announce_wait(
-            sum(count for count, _ in counts), sum(count for _, count in counts), stimulus.path
+            sum(count for count, _ in counts), sum(count for _, count in counts), stimulus.name
         )
 
     def _announce_wait(self, operations: float, fast_operations: float, subject: object) -> None:
@@ -212,11 +193,11 @@ def _check_words(stimulus: RawStimulus, is_only_modality: bool) -> None:
     words, language = stimulus.words, stimulus.language
     if not words and is_only_modality:
         raise TribeError(
-            f"{stimulus.path}: no words were recognised, so there is no text; choose other modalities"
+            f"{stimulus.name}: no words were recognised, so there is no text; choose other modalities"
         )
     if not words:
-        warn(f"{stimulus.path}: no words were recognised, so there is no text")
+        warn(f"{stimulus.name}: no words were recognised, so there is no text")
     elif language not in (None, "en"):
         warn(
-            f"{stimulus.path}: the language is {language}, not English, and the model was trained on English"
+            f"{stimulus.name}: the language is {language}, not English, and the model was trained on English"
         )

@@ -13,13 +13,13 @@ from tribe.inputs.media.sound import survey_sound
 _PARTS = {"video": "picture", "audio": "sound", "text": "sound"}  # what each modality is made from
 
 
-def check_image(path: Path, duration: float | None) -> float:
-    """Raise unless the image can be read and has a valid duration. Return that duration."""
-    read_image(path)
+def check_image(path: Path, duration: float | None) -> tuple[tuple[int, int], float]:
+    """Raise unless the image can be read and has a valid duration. Return its size and that duration."""
+    height, width, _ = read_image(path).shape
     with prefix_errors(path):
         if duration is None:
             raise TribeError("say for how many seconds the image is shown, such as --duration 3")
-        return check_duration(duration)
+        return (height, width), check_duration(duration)
 
 
 def open_media(path: Path, modalities: Collection[str]) -> tuple[Media, float]:
@@ -36,7 +36,7 @@ def check_media(path: Path, wanted: Collection[str]) -> tuple[Media, float]:
     """Return a file's description and duration. Warn about channels that cancel, and early ends."""
     media, duration = open_media(path, wanted)
     if media.sound and media.sound.cancellations:
-        warn(f"{path}: {_describe_cancellations(media.sound.cancellations, duration)}")
+        warn(f"{path}: {describe_cancellations(media.sound.cancellations, duration)}")
     if not media.picture:
         return media, duration
     if media.sound and "audio" in wanted and duration - media.sound.end > 1:
@@ -46,7 +46,7 @@ def check_media(path: Path, wanted: Collection[str]) -> tuple[Media, float]:
     return media, duration
 
 
-def _describe_cancellations(cancellations: tuple[Cancellation, ...], duration: float) -> str:
+def describe_cancellations(cancellations: tuple[Cancellation, ...], duration: float) -> str:
     (start, end, kept, replaced), n_more = cancellations[0], len(cancellations) - 1
     return (
         f"channels {kept + 1} and {replaced + 1} have opposite phase from {start:.1f} to "

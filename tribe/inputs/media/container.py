@@ -48,6 +48,7 @@ class Sound:
 
     stream: int
     rate: int  # samples a second
+    n_channels: int
     end: float
     cancellations: tuple[Cancellation, ...] = ()  # `probe` leaves this empty, and `survey_sound` fills it
 
@@ -116,7 +117,8 @@ def probe(path: Path, parts: Collection[str] = ("picture", "sound")) -> Media:
         if audio and "sound" in chosen:
             # FFmpeg does not know the rate of a broadcast whose sound starts late.
             rate = (audio.codec_context and audio.codec_context.sample_rate) or 48000
-            sound = Sound(audio.index, rate, chosen["sound"].end - zero)
+            n_channels = audio.codec_context.channels if audio.codec_context else 0
+            sound = Sound(audio.index, rate, n_channels, chosen["sound"].end - zero)
         # The last frame may be shown for long, although its packet does not say so.
         slack = 1 + (np.diff(picture.times).max(initial=0) if picture else 0)
         if (stated - reached > slack and not is_duration_guessed) or not (picture or sound):
@@ -124,7 +126,12 @@ def probe(path: Path, parts: Collection[str] = ("picture", "sound")) -> Media:
         if max(stated, reached) > MAX_HOURS * 3600:
             raise TribeError(f"it lasts more than {MAX_HOURS} hours; split it")
         duration = stated if reached - stated <= slack and stated > 0 else reached
-        return Media(path, zero, max(math.floor(100 * duration + 0.5 + 1e-6) / 100, 0.01), picture, sound)
+        return Media(path, zero, round_duration(duration), picture, sound)
+
+
+def round_duration(seconds: float) -> float:
+    """Return a video's length as training read it: rounded to 10 ms."""
+    return max(math.floor(100 * seconds + 0.5 + 1e-6) / 100, 0.01)
 
 
 def _video_streams(container: InputContainer) -> list[av.VideoStream]:
@@ -182,7 +189,7 @@ def _describe_picture(video: av.VideoStream, packets: Packets, format_name: str,
         edges = stamps[0] + np.cumsum([0, *packets.durations])
         stamps, end, are_reliable = edges[:-1], float(edges[-1] * unit), False
     times = stamps * unit - zero
-    rate = _nominal_rate(float(video.average_rate or video.guessed_rate or 0))
+    rate = nominal_rate(float(video.average_rate or video.guessed_rate or 0))
     if rate:
         drift = np.abs(times - times[0] - np.arange(len(times)) / rate).max()
         # Sound often starts slightly early, to prime its decoder. So allow the picture 0.1 s.
@@ -204,7 +211,7 @@ def _pixel_aspect(video: av.VideoStream) -> float:
     return aspect if aspect > 0 and abs(aspect - 1) > _NEARLY_SQUARE else 1.0
 
 
-def _nominal_rate(average: float) -> float | None:
+def nominal_rate(average: float) -> float | None:
     """Return the frame rate as training read it: rounded to two decimals, except for the NTSC rates."""
     rate = round(average, 2)
     return next((exact for exact in _NTSC_RATES if abs(rate - exact) < 0.01), rate) or None

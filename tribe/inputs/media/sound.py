@@ -1,8 +1,7 @@
-"""Decode a file's sound into mono chunks at 16 kHz."""
+"""Decode a file's sound, and mix it down to mono."""
 
 import math
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -16,10 +15,8 @@ from tribe.core.errors import TribeError
 from tribe.core.files import DAMAGED
 from tribe.inputs.media.cancellation import find_cancellations, join_pieces, measure_blocks
 from tribe.inputs.media.channels import average_unknown_layout, replace_cancelling_channels
-from tribe.inputs.media.chunks import Chunk
 from tribe.inputs.media.container import SMALLEST_GAP, Media, Sound
 from tribe.inputs.media.formats import decoding_error, open_container, read_packets
-from tribe.inputs.media.resample import resample
 from tribe.inputs.media.truncation import ape_tag_start
 
 # For training, a video's sound was saved as a 16-bit WAV file at this rate, and clipped to this limit.
@@ -53,38 +50,29 @@ def survey_sound(media: Media) -> tuple[Media, float]:
     return replace(media, sound=sound), count / sound.rate
 
 
-def decode_chunks(media: Media, chunks: list[Chunk]) -> Generator[Array, None, None]:
-    """Yield each chunk's samples at 16 kHz. The chunks must be in order, and are resampled separately."""
-    rate = TRACK_RATE if media.picture else cast(Sound, media.sound).rate
-    with closing(track_samples(media) if media.picture else _file_samples(media)) as pieces:
-        piece, piece_start = np.zeros(0, np.float32), 0
-        for chunk in chunks:
-            first = round(chunk.start * rate)
-            wave, filled = np.zeros(round(chunk.duration * rate), np.float32), 0
-            while True:
-                low, high = max(first, piece_start), min(first + len(wave), piece_start + len(piece))
-                if low < high:
-                    wave[low - first : high - first] = piece[low - piece_start : high - piece_start]
-                    filled = high - first
-                if piece_start + len(piece) >= first + len(wave) or (following := next(pieces, None)) is None:
-                    break
-                piece, piece_start = following, piece_start + len(piece)
-            yield resample(wave[:filled], rate)
-
-
 def track_samples(media: Media) -> Generator[Array, None, None]:
     """Yield a video's sound in mono pieces, cut or padded with silence to the video's length."""
-    written, length = 0, math.floor(TRACK_RATE * media.duration)
     pieces = decode_sound(media, format="s16", layout="stereo", rate=TRACK_RATE)
+    return fit_track(mix_track(pieces), media.duration)
+
+
+def mix_track(pieces: Iterable[NDArray[Any]]) -> Generator[Array, None, None]:
+    """Turn pieces of 16-bit sound, (samples, 1 or 2 channels), into mono as training did for videos."""
     for values in join_pieces(pieces, _PIECE_SAMPLES):
         clipped = values.clip(-_TRACK_LIMIT, _TRACK_LIMIT).astype(np.float32)
-        mono = (clipped[:, 0] + clipped[:, -1]) / np.float32(2 * 32768)
+        yield (clipped[:, 0] + clipped[:, -1]) / np.float32(2 * 32768)
+
+
+def fit_track(pieces: Iterable[Array], seconds: float) -> Generator[Array, None, None]:
+    """Cut a video's mono sound to this length, or pad it with silence."""
+    written, length = 0, math.floor(TRACK_RATE * seconds)
+    for mono in pieces:
         yield mono[: max(0, length - written)]
         written += len(mono)
     yield np.zeros(max(0, length - written), np.float32)
 
 
-def _file_samples(media: Media) -> Generator[Array, None, None]:
+def file_samples(media: Media) -> Generator[Array, None, None]:
     """Yield a sound file's samples in mono pieces, at the file's rate."""
     for values in decode_sound(media, format="flt", rate=cast(Sound, media.sound).rate):
         yield values.mean(axis=1, dtype=np.float32)

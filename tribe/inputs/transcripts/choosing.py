@@ -1,5 +1,6 @@
 """Choose the words of a sound from its possible transcripts and its recognised speech."""
 
+from pathlib import Path
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -36,30 +37,35 @@ class Choice:
 
 
 def choose_transcript(
-    candidates: Sequence[Candidate], heard: Sequence[Word], duration: float
+    candidates: Sequence[Candidate], heard: Sequence[Word], duration: float, name: str
 ) -> Choice | None:
-    """Return the candidate that agrees best with the `heard` words, or None if those should be used."""
+    """Return the candidate that agrees best with the `heard` words, or None if those should be used.
+
+    `name` is that of the sound, for messages.
+    """
     if not candidates:
         return None
     if candidates[0].origin == "corrected":
         return _check_corrected(candidates[0], heard, duration) or choose_transcript(
-            candidates[1:], heard, duration
+            candidates[1:], heard, duration, name
         )
     matches = [match_to_speech(candidate.transcript.spans, heard) for candidate in candidates]
     match, best = max(zip(matches, candidates, strict=True), key=lambda pair: pair[0].share)
-    transcript, sound = best.transcript, best.source.paths[0].name
+    transcript, sound = best.transcript, Path(name).name
+    label = transcript.path or transcript
     if match.is_same_speech:
         if match.n_left_out > max(5, len(heard) / 10):
             warn(
-                f"{transcript.path}: it leaves out about {match.n_left_out} of the {len(heard)} words that "
-                f"were recognised in {sound}; to use all of those instead, move it away"
+                f"{label}: it leaves out about {match.n_left_out} of the {len(heard)} words that "
+                f"were recognised in {sound}; to use all of those instead, "
+                + ("move it away" if transcript.path else "delete it")
             )
         words = words_within(transcript, duration, aligned=match.words)
         return Choice(best.source, words, f"{transcript}, {ALIGNED_NOTE}", True)
     # Subtitles of a song or of a silent film have no speech to disagree with.
     if best.origin == "given" or (not heard and transcript.by_phrase):
         reason = f"it does not match the speech of {sound}" if heard else f"{sound} has no recognised speech"
-        warn(f"{transcript.path}: {reason}, so each phrase's time is shared out among its words")
+        warn(f"{label}: {reason}, so each phrase's time is shared out among its words")
         return Choice(best.source, words_within(transcript, duration), str(transcript), False)
     warn(
         f"{transcript.path}: it does not match the speech of {sound}, so the recognised words are used "

@@ -4,7 +4,7 @@ import json
 import re
 import reprlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -41,9 +41,10 @@ class Transcript:
     was_repaired: bool = (
         False  # whether version 0.1.0 got other words or times, so that its results are wrong
     )
+    label: str = "the caller"  # where it came from, if not from a file
 
     def __str__(self) -> str:
-        name = name_as_text(self.path.name) if self.path else "the caller"
+        name = name_as_text(self.path.name) if self.path else self.label
         return f"{name}, {FIXED_PACE_NOTE}" if self.is_plain_text else name
 
     @property
@@ -84,6 +85,23 @@ def from_triples(words: Iterable[Any]) -> Transcript:
     with prefix_errors("words"):
         check_count(sum(count_words(span.text) for span in spans))
         return Transcript(None, [span.check() for span in spans])
+
+
+def from_text(text: str, duration: float | None, label: str) -> Transcript:
+    """Make a transcript from text without times. It is one phrase of this duration, or else plain text."""
+    check_count(count_words(text))
+    spans = read_plain_text(text) if duration is None else [Span(text, 0.0, duration).check()]
+    if not any(span.word_texts for span in spans):
+        raise TribeError(f"there are no words in the text {reprlib.repr(text)}")
+    return Transcript(None, spans, is_plain_text=duration is None, label=label)
+
+
+def from_data_frame(table: Any) -> Transcript:
+    """Read a pandas DataFrame as the same table would be read from a file."""
+    with prefix_errors("words"):
+        check_count(len(table), "rows")
+        content = table.to_csv(sep="\t", index=False, na_rep="n/a").encode(errors="surrogatepass")
+        return replace(parse_transcript(content, Path("words.tsv")), path=None)
 
 
 def read_transcript(path: Path) -> Transcript:

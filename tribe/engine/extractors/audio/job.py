@@ -15,11 +15,10 @@ from tribe.engine.extractors.estimates import block_operations
 from tribe.engine.extractors.pool import BackbonePool, to_finite_array
 from tribe.engine.extractors.preloading import Need
 from tribe.inputs.media.chunks import chunks_of
-from tribe.inputs.media.container import Media
-from tribe.inputs.media.misread import sound_key
 from tribe.inputs.media.resample import RATE
-from tribe.inputs.media.sound import decode_chunks, is_silent
-from tribe.inputs.stimulus import RawStimulus
+from tribe.inputs.media.sound import is_silent
+from tribe.inputs.raw import RawStimulus
+from tribe.inputs.tracks.base import SoundTrack
 from tribe_weights.backbones import Backbone
 from tribe_weights.recipes import Groups
 
@@ -39,14 +38,13 @@ class AudioJob:
     def __init__(
         self, stimulus: RawStimulus, backbone: Backbone, groups: Groups, pool: BackbonePool, cache: Cache
     ) -> None:
-        self._media = cast(Media, stimulus.media)
+        self._name, self._track = stimulus.name, cast(SoundTrack, stimulus.sound)
         self._backbone, self._groups, self._pool = backbone, groups, pool
         self._cache = cache.scope(
             backbone,
             pool.runtime.precision,
             groups,
-            stimulus.file_sha256,
-            *sound_key(self._media),
+            *self._track.key,
             check=stimulus.check_unchanged,
         )
         self._entries = {chunk: self._cache.get(chunk) or {} for chunk in chunks_of(stimulus.duration)}
@@ -59,7 +57,7 @@ class AudioJob:
 
     def start_decoding(self, stack: ExitStack) -> None:
         """Start to decode the chunks that are not cached, on a thread that ends when the stack closes."""
-        waves, depth = decode_chunks(self._media, self._missing), min(len(self._missing), _CHUNKS_AHEAD)
+        waves, depth = self._track.chunks(self._missing), min(len(self._missing), _CHUNKS_AHEAD)
         self.waves = stack.enter_context(closing(Prefetcher(waves, depth)))
 
     def run(self, progress: Progress) -> Array:
@@ -72,7 +70,7 @@ class AudioJob:
             self._cache.put(chunk, **self._entries[chunk])
             progress("audio", count, len(self._missing))
         if all(entry["silent"] for entry in self._entries.values()):
-            warn(f"{self._media.path}: its sound is silent, so the audio features are those of silence")
+            warn(f"{self._name}: its sound is silent, so the audio features are those of silence")
         return np.concatenate([entry["steps"] for entry in self._entries.values()], axis=-1)
 
     def _warm_up(self, encoder: SoundEncoder) -> None:

@@ -12,17 +12,15 @@ from tribe.core.words import Word
 from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.estimates import block_operations
 from tribe.engine.extractors.pool import BackbonePool
-from tribe.engine.extractors.preloading import Need
 from tribe.engine.extractors.speech.alignment import FRAME
 from tribe.engine.extractors.speech.quirks import version_of_words
 from tribe.engine.extractors.speech.vad import Stretch, find_passages
 from tribe.engine.extractors.speech.whisper import Recogniser
 from tribe.inputs.media.chunks import chunks_of
-from tribe.inputs.media.container import Media
-from tribe.inputs.media.misread import sound_key
 from tribe.inputs.media.resample import RATE
-from tribe.inputs.media.sound import decode_chunks, is_silent
-from tribe.inputs.stimulus import RawStimulus
+from tribe.inputs.media.sound import is_silent
+from tribe.inputs.raw import RawStimulus
+from tribe.inputs.tracks.base import SoundTrack
 from tribe_weights.backbones import Backbone
 
 _PADDING = round(0.2 * RATE)  # samples that Whisper hears before and after a passage
@@ -35,16 +33,17 @@ class SpeechJob:
 
     def __init__(self, stimulus: RawStimulus, backbone: Backbone, pool: BackbonePool, cache: Cache) -> None:
         self._stimulus, self._backbone, self._pool = stimulus, backbone, pool
+        self._track = cast(SoundTrack, stimulus.sound)
         self._cache = cache.scope(
             backbone,
             pool.runtime.language_cache_label,
-            stimulus.file_sha256,
+            self._track.key[0],
             stimulus.language,
-            *sound_key(cast(Media, stimulus.media)),
+            *self._track.key[1:],
             *version_of_words(backbone.config),
             check=stimulus.check_unchanged,
         )
-        self.need, self._result = Need(backbone, Recogniser), self._load("all")
+        self._result = self._load("all")
         n_passes = 0 if self._result else 1 + stimulus.duration / 20
         self.operations = 1.5 * n_passes * block_operations(30 * RATE / FRAME, backbone.width, backbone.depth)
 
@@ -57,12 +56,12 @@ class SpeechJob:
         """After `run`, warn about the passages for which Whisper gave no usable text."""
         if self._result and (lost := self._result["lost"]):
             times = ", ".join(f"{start:.0f} to {end:.0f} s" for start, end in lost[:5])
-            warn(f"{self._stimulus.path}: the speech at {times} was not understood and has no words")
+            warn(f"{self._stimulus.name}: the speech at {times} was not understood and has no words")
 
     def _recognise(self, progress: Progress) -> dict[str, Any]:
         """Return the language, the words, and the times whose speech was not understood (`lost`)."""
         chunks = chunks_of(self._stimulus.duration)
-        wave = np.concatenate(list(decode_chunks(cast(Media, self._stimulus.media), chunks)))
+        wave = np.concatenate(list(self._track.chunks(chunks)))
         result: dict[str, Any] = {"language": None, "words": [], "lost": []}
         if is_silent(wave):
             return result

@@ -1,24 +1,21 @@
-"""Turn a video into the clips that the encoder reads. Each frame is decoded and resized once, in advance."""
+"""Turn a picture track into the clips that the encoder reads. Each frame is resized once, in advance."""
 
 import hashlib
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-import av
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from tribe.core.errors import prefix_errors
 from tribe.core.threads import Prefetcher, core_count, map_in_threads
 from tribe.inputs.media.chunks import Chunk
-from tribe.inputs.media.container import Media, Picture
-from tribe.inputs.media.decoding import FrameNumbers, decode_frames
-from tribe.inputs.media.rgb import Pixels, upright_rgb
+from tribe.inputs.media.rgb import Pixels
 from tribe.inputs.media.shapes import middle_of_strip
+from tribe.inputs.tracks.base import Frame, FrameNumbers, PictureTrack
 
 CLIP_FRAMES, CLIP_RATE = 64, 16
 _FRAMES_AHEAD, _CLIPS_AHEAD, _MAX_THREADS = 32, 3, 8
@@ -41,22 +38,20 @@ def clip_offsets(chunk: Chunk) -> NDArray[np.float64]:
     return np.asarray(ends[:, None] - np.arange(CLIP_FRAMES)[::-1] / CLIP_RATE)
 
 
-def frame_numbers(picture: Picture, chunk: Chunk, tiling: str) -> FrameNumbers:
+def frame_numbers(track: PictureTrack, chunk: Chunk, tiling: str) -> FrameNumbers:
     """Return the frames of each step's clip, (steps, 64).
 
     The video's first frame stands in for earlier times. With the `reference` tiling, each chunk's does.
     """
-    times = chunk.start + np.maximum(0 if tiling == "reference" else -chunk.start, clip_offsets(chunk))
-    if picture.rate is None:
-        return np.maximum(0, np.searchsorted(picture.times, times + 1e-5, side="right") - 1).astype(np.int64)
-    numbers, count = np.floor(picture.rate * times + 1e-5).astype(np.int64), len(picture.times)
-    # After the last frame, a clip repeats the latest frame that it has shown.
-    numbers = np.maximum.accumulate(np.where(numbers < count, numbers, -1), axis=1)
-    return np.where(numbers < 0, count - 1, numbers)
+    earliest = 0 if tiling == "reference" else -chunk.start
+    return track.numbers_at(chunk.start + np.maximum(earliest, clip_offsets(chunk)))
 
 
 def resize_and_crop(rgb: Pixels, crop: int) -> HashedPixels:
-    """Resize a frame and cut out its centre. The resize must stay in 8 bits, or the features change."""
+    """Resize a frame and cut out its centre. Every picture, from any track, is prepared here.
+
+    The resize must stay in 8 bits, or the features change.
+    """
     rgb, short = middle_of_strip(rgb), crop * 256 // 224
     height, width = (short * side // min(rgb.shape[:2]) for side in rgb.shape[:2])
     image = torch.from_numpy(np.require(rgb, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
@@ -72,24 +67,22 @@ def stack_clip(frames: list[HashedPixels]) -> HashedPixels:
 
 
 @contextmanager
-def open_clips(media: Media, numbers: FrameNumbers, crop: int) -> Iterator[Iterator[HashedPixels]]:
+def open_clips(track: PictureTrack, numbers: FrameNumbers, crop: int) -> Iterator[Iterator[HashedPixels]]:
     """Start decoding at once, and give an iterator with one clip for each row of frame numbers.
 
     The rows must be in order of time. One thread decodes, several resize, and one stacks the clips.
     """
     stop, n_threads = threading.Event(), min(_MAX_THREADS, core_count())
-    pixel_aspect = cast(Picture, media.picture).pixel_aspect
 
-    def prepare(numbered: tuple[int, av.VideoFrame]) -> tuple[int, HashedPixels]:
-        with prefix_errors(media.path):
-            return numbered[0], resize_and_crop(upright_rgb(numbered[1], pixel_aspect), crop)
+    def prepare(frame: Frame) -> tuple[int, HashedPixels]:
+        return frame.number, resize_and_crop(frame.load(), crop)
 
-    def bytes_needed(numbered: tuple[int, av.VideoFrame]) -> int:
-        return _BYTES_PER_PIXEL * numbered[1].width * numbered[1].height
+    def bytes_needed(frame: Frame) -> int:
+        return _BYTES_PER_PIXEL * frame.n_pixels
 
     def assemble() -> Generator[HashedPixels, None, None]:
         prepared = map_in_threads(
-            prepare, decode_frames(media, np.unique(numbers), stop), n_threads, 2 * n_threads, bytes_needed
+            prepare, track.frames(np.unique(numbers), stop), n_threads, 2 * n_threads, bytes_needed
         )
         recent: dict[int, HashedPixels] = {}
         with closing(Prefetcher(prepared, _FRAMES_AHEAD)) as frames:

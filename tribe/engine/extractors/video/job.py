@@ -1,10 +1,11 @@
-"""The video job turns a video's picture, or a still image, into features, and caches them chunk by chunk."""
+"""The video job turns a stimulus's picture into features, and caches them chunk by chunk."""
 
 import functools
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import takewhile
+from typing import cast
 
 import numpy as np
 import torch
@@ -18,13 +19,11 @@ from tribe.engine.extractors.fast import relative_error
 from tribe.engine.extractors.pool import AsyncCopy, BackbonePool, wait_in_turn
 from tribe.engine.extractors.preloading import Need
 from tribe.engine.extractors.video import frames, skipping
+from tribe.engine.extractors.video.skipping import Step
 from tribe.engine.extractors.video.vjepa import ClipEncoder
 from tribe.inputs.media.chunks import Chunk, chunks_of
-from tribe.inputs.media.decoding import check_picture
-from tribe.inputs.media.images import read_image
-from tribe.inputs.media.misread import was_picture_misread
-from tribe.inputs.media.shapes import is_strip
-from tribe.inputs.stimulus import RawStimulus
+from tribe.inputs.raw import RawStimulus
+from tribe.inputs.tracks.base import FrameNumbers, PictureTrack
 from tribe_weights.backbones import Backbone
 from tribe_weights.config import FEATURE_RATE
 from tribe_weights.recipes import Groups
@@ -52,45 +51,54 @@ class VideoJob:
         pool: BackbonePool,
         cache: Cache,
     ) -> None:
-        self._stimulus, self._backbone, self._groups, self._pool = stimulus, backbone, groups, pool
+        self._track = cast(PictureTrack, stimulus.picture)
+        self._backbone, self._groups, self._pool = backbone, groups, pool
         self.need, self._crop = Need(backbone, ClipEncoder), backbone.size("crop_size")
         # A still image has no seams, and only one clip.
-        self._tiling, self._is_fast = options if stimulus.media else ("reference", False)
+        self._tiling, self._is_fast = ("reference", False) if self._track.is_still else options
         self.error: float | None = None  # of the approximation, once `run` has made one
         self._cache = cache.scope(
             backbone,
             pool.runtime.video_precision,
             groups,
-            stimulus.file_sha256,
+            *self._track.key,
             check=stimulus.check_unchanged,
         )
-        self._was_misread = functools.cache(functools.partial(_was_misread, stimulus))
+        self._was_misread = functools.cache(self._track.was_misread)
         self._steps = {chunk: self._cached_steps(chunk) for chunk in chunks_of(stimulus.duration)}
         self._missing = self._find_missing(self._is_fast)
+        self._first_equal, self._to_encode = self._find_distinct(self._missing)
         # Without a GPU, the encoder would take hours to reach damage that decoding alone finds in seconds.
-        if self._missing and stimulus.media and pool.runtime.device.type != "cuda":
-            check_picture(stimulus.media)
+        if self._missing and pool.runtime.device.type != "cuda":
+            self._track.check_frames()
         self.operations, self.fast_operations = (
-            estimate_operations(
-                backbone, (len(steps) if stimulus.media else min(len(steps), 1)) / FEATURE_RATE
-            )
-            for steps in (self._missing, self._find_missing(fast=True))
+            estimate_operations(backbone, len(clips) / FEATURE_RATE)
+            for clips in (self._to_encode, self._find_distinct(self._find_missing(fast=True))[1])
         )
 
     def start_decoding(self, stack: ExitStack) -> None:
         """Start to decode the clips that are not cached, on threads that end when the stack closes."""
-        self._clips = self._open_clips(stack) if self._missing else []
+        self._clips: Iterable[frames.HashedPixels] = []
+        if self._to_encode:
+            numbers = np.stack(list(self._to_encode.values()))
+            self._clips = stack.enter_context(frames.open_clips(self._track, numbers, self._crop))
 
     def run(self, progress: Progress) -> Array:
         """Return the features, (groups, width, steps)."""
         last_saved, last_missing = time.monotonic(), dict(self._missing)
         results = wait_in_turn(self._start_clips(), self._pool.runtime.device)
-        for count, ((chunk, index), vectors) in enumerate(zip(self._missing, results, strict=True), 1):
-            self._steps[chunk][index] = vectors
+        n_encoded = 0
+        for chunk, index in self._missing:
+            if is_new := (chunk, index) in self._to_encode:
+                self._steps[chunk][index], n_encoded = next(results), n_encoded + 1
+            else:
+                equal_chunk, equal_index = self._first_equal[chunk, index]
+                self._steps[chunk][index] = self._steps[equal_chunk][equal_index]
             if index == last_missing[chunk] or time.monotonic() - last_saved >= SAVE_INTERVAL:
                 self._write_cache(chunk)
                 last_saved = time.monotonic()
-            progress("video", count, len(self._missing))
+            if is_new:
+                progress("video", n_encoded, len(self._to_encode))
         if not self._is_fast:
             return np.stack(
                 [steps[i] for chunk, steps in self._steps.items() for i in range(chunk.steps)], -1
@@ -103,10 +111,30 @@ class VideoJob:
             self.error = relative_error(approximate, exact, features)
         return np.ascontiguousarray(features.transpose(1, 2, 0))
 
-    def _find_missing(self, fast: bool) -> list[skipping.Step]:
+    def _find_missing(self, fast: bool) -> list[Step]:
         """Return the steps that must be encoded and are not in the cache."""
         needed = skipping.steps_to_encode(list(self._steps), fast)
         return [(chunk, index) for chunk, index in needed if index not in self._steps[chunk]]
+
+    def _find_distinct(self, missing: list[Step]) -> tuple[dict[Step, Step], dict[Step, FrameNumbers]]:
+        """Sort the missing steps by what the track knows about its frames, without decoding any.
+
+        Return those that repeat a cached or earlier step, with that step, and the others, with their frames.
+        """
+        if not missing:
+            return {}, {}
+        numbers = {chunk: frames.frame_numbers(self._track, chunk, self._tiling) for chunk in self._steps}
+        contents = {chunk: self._track.contents(rows) for chunk, rows in numbers.items()}
+        cached = [(chunk, index) for chunk, steps in self._steps.items() for index in steps]
+        first_with = {contents[chunk][index].tobytes(): (chunk, index) for chunk, index in cached}
+        repeats, distinct = {}, {}
+        for chunk, index in missing:
+            first = first_with.setdefault(contents[chunk][index].tobytes(), (chunk, index))
+            if first == (chunk, index):
+                distinct[first] = numbers[chunk][index]
+            else:
+                repeats[chunk, index] = first
+        return repeats, distinct
 
     def _write_cache(self, chunk: Chunk) -> None:
         """Store a chunk's encoded steps. Interpolated ones are never stored, so any run can use an entry."""
@@ -137,16 +165,8 @@ class VideoJob:
         entry = self._cache.get(_cache_key(chunk, tiling))
         return list(entry["steps"]) if entry and ("checked" in entry or not self._was_misread()) else []
 
-    def _open_clips(self, stack: ExitStack) -> Iterable[frames.HashedPixels]:
-        if (media := self._stimulus.media) is None or media.picture is None:
-            still = frames.resize_and_crop(read_image(self._stimulus.path), self._crop)
-            return [frames.stack_clip([still] * frames.CLIP_FRAMES)] * len(self._missing)
-        by_chunk = {chunk: frames.frame_numbers(media.picture, chunk, self._tiling) for chunk in self._steps}
-        numbers = np.stack([by_chunk[chunk][index] for chunk, index in self._missing])
-        return stack.enter_context(frames.open_clips(media, numbers, self._crop))
-
     def _start_clips(self) -> Iterator[AsyncCopy]:
-        """Start to encode each clip. Equal clips are encoded once."""
+        """Start to encode each clip. Clips whose pixels turn out to be equal are encoded once."""
         started: dict[bytes, AsyncCopy] = {}
         for clip in self._clips:
             if clip.digest not in started:
@@ -155,13 +175,6 @@ class VideoJob:
 
     def _start(self, pixels: torch.Tensor) -> AsyncCopy:
         return self._pool.start(self._backbone, ClipEncoder, lambda encoder: encoder(pixels, self._groups))
-
-
-def _was_misread(stimulus: RawStimulus) -> bool:
-    """Return whether version 0.1.0 got other pixels from the stimulus. Raise if its picture is damaged."""
-    if stimulus.media:
-        return was_picture_misread(stimulus.media)
-    return is_strip(*read_image(stimulus.path).shape[:2])
 
 
 def _cache_key(chunk: Chunk, tiling: str) -> list[float | str]:
