@@ -163,9 +163,7 @@ def test_cover_art_is_no_picture(tmp_path):
     assert b"APIC" in path.read_bytes()
     assert (open_stimulus(path).modalities, open_stimulus(path).duration) == (("text", "audio"), 2)
     assert (
-        open_stimulus(
-            write_media(tmp_path / "b.mp4", [grey(3)], tone(2)).rename(tmp_path / "b.m4a")
-        ).picture.media.picture
+        open_stimulus(write_media(tmp_path / "b.mp4", [grey(3)], tone(2)).rename(tmp_path / "b.m4a")).picture
         is None
     )
 

@@ -171,11 +171,7 @@ class Worker:
 
     def _open(self, job: Job) -> OpenStimulus:
         reading, files = self._request.reading, job.stimulus
-        stimulus = (
-            reading.open_listed(files)
-            if job.is_in_run
-            else reading.open_files(files, job.paths)
-        )
+        stimulus = reading.open_listed(files) if job.is_in_run else reading.open_files(files, job.paths)
         self._check_destinations(
             job, stimulus.files if isinstance(stimulus, RawStimulus) else stimulus.inputs
         )

@@ -13,7 +13,10 @@ from tribe.core.files import as_path
 
 def extract(
     *,
-    inputs: Annotated[list[Path] | None, Argument(metavar="INPUT", help=f"{flags.STIMULI} Also events tables.", show_default=False)] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        Argument(metavar="INPUT", help=f"{flags.STIMULI} Also events tables.", show_default=False),
+    ] = None,
     output: Annotated[
         list[str],
         flags.option(

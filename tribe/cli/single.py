@@ -1,6 +1,5 @@
 """`predict` and `extract` for a single stimulus, which needs no manifest."""
 
-from pathlib import Path
 from typing import Any
 
 from tribe.batch.request import Request

@@ -13,13 +13,13 @@ from tribe.core.files import PathName, as_path
 from tribe.core.words import Words
 from tribe.inputs import suffixes
 from tribe.inputs.discovery import Discovery, InputFiles
-from tribe.inputs.feature_files import features_from_mapping, read_feature_file
 from tribe.inputs.events.reading import is_events_table, read_events
+from tribe.inputs.feature_files import features_from_mapping, read_feature_file
 from tribe.inputs.in_memory.stimulus import Stimulus, open_in_memory
-from tribe.inputs.transcripts.cells import normalise
 from tribe.inputs.modality_files import find_modality_files
 from tribe.inputs.raw import RawStimulus
 from tribe.inputs.stimulus import open_raw_stimulus
+from tribe.inputs.transcripts.cells import normalise
 from tribe.inputs.transcripts.corrections import check_not_outdated, find_corrected
 from tribe.inputs.transcripts.reading import read_transcript
 
@@ -32,7 +32,9 @@ class DataFrame(Protocol):
 
 
 StimulusLike = PathName | Stimulus | DataFrame | Features | Mapping[str, Any]
-ListedStimulus = InputFiles | Stimulus | DataFrame | Features | Mapping[str, Any]  # one of many, not yet opened
+ListedStimulus = (
+    InputFiles | Stimulus | DataFrame | Features | Mapping[str, Any]
+)  # one of many, not yet opened
 OpenStimulus = Features | RawStimulus
 
 STIMULI_WITHOUT_EVENTS = "--stimuli is for an events table with a stim_file column, and no input is one"
@@ -55,7 +57,11 @@ class ReadOptions:
         Corrected words are looked for beside its `outputs`, as well as beside the stimulus.
         """
         if _is_events(stimulus):
-            return self._open_run(stimulus)
+            from tribe.inputs.composing import compose_run
+
+            self._refuse("an events table gives each trial's {option} itself; leave out --{option}")
+            design = read_events(stimulus, self.stimuli)
+            return compose_run(design, self.modalities, self.language, self.align).stimulus
         if self.stimuli is not None:
             raise TribeError(STIMULI_WITHOUT_EVENTS)
         if _is_data_frame(stimulus):
@@ -77,10 +83,9 @@ class ReadOptions:
         """Open the only stimulus of a command."""
         if stimulus.text is None:
             return self.open_alone(stimulus.arrays or stimulus.path, outputs)
-        in_memory = Stimulus(text=stimulus.text, duration=self.duration)
-        reading = replace(self, duration=None)
-        reading._refuse("--text holds the words itself; leave out --{option}")
-        return reading.open_alone(in_memory)
+        if self.words is not None:
+            raise TribeError("--text holds the words itself; leave out --words")
+        return replace(self, duration=None).open_alone(Stimulus(text=stimulus.text, duration=self.duration))
 
     def open_listed(self, stimulus: ListedStimulus) -> OpenStimulus:
         """Open one of many stimuli, with only the options that apply to its kind."""
@@ -92,7 +97,7 @@ class ReadOptions:
         if stimulus.error:
             raise TribeError(stimulus.error)
         if stimulus.is_events:
-            return replace(self, duration=None)._open_run(stimulus.path)
+            return replace(self, duration=None).open_alone(stimulus.path)
         if stimulus.arrays or not suffixes.is_raw(stimulus.path):
             return open_stimulus(stimulus.arrays or stimulus.path, words=self.words)
         duration = self.duration if suffixes.is_image(stimulus.path) else None
@@ -105,13 +110,6 @@ class ReadOptions:
             align=self.align,
             outputs=stimulus.outputs,
         )
-
-    def _open_run(self, events: StimulusLike) -> RawStimulus:
-        from tribe.inputs.composing import compose_run
-
-        self._refuse("an events table gives each trial's {option} itself; leave out --{option}")
-        design = read_events(events, self.stimuli)
-        return compose_run(design, self.modalities, self.language, self.align).stimulus
 
     def _refuse(self, message: str) -> None:
         """Raise if `words` or `duration` is set. Its name takes the place of `{option}` in the message."""
@@ -131,12 +129,16 @@ def _is_events(stimulus: Any) -> bool:
     return _is_data_frame(stimulus) and "stimfile" in (normalise(str(name)) for name in stimulus.columns)
 
 
-def list_stimuli(stimuli: StimulusLike | Iterable[StimulusLike], folder: PathName | None = None) -> Iterator[ListedStimulus]:
+def list_stimuli(
+    stimuli: StimulusLike | Iterable[StimulusLike], folder: PathName | None = None
+) -> Iterator[ListedStimulus]:
     """Yield the stimuli one by one, with each folder replaced by the stimuli in it.
 
     `folder` is where the files of events tables lie.
     """
-    is_one = isinstance(stimuli, str | Mapping) or _is_data_frame(stimuli) or not isinstance(stimuli, Iterable)
+    is_one = (
+        isinstance(stimuli, str | Mapping) or _is_data_frame(stimuli) or not isinstance(stimuli, Iterable)
+    )
     for stimulus in cast("Iterable[StimulusLike]", [stimuli] if is_one else stimuli):
         if not isinstance(stimulus, str | os.PathLike):
             yield stimulus  # if it is no stimulus at all, opening it says so

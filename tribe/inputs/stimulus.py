@@ -173,7 +173,9 @@ def with_transcript(
     """Return a stimulus with these words. Phrases are left to be aligned to its speech, if it has sound."""
     digest = hashlib.sha256(json.dumps([stimulus.source.sha256, transcript.spans]).encode())
     source = replace(stimulus.source, sha256=digest.hexdigest())
-    stimulus = replace(stimulus, source=source, modalities=tuple(dict.fromkeys(("text", *stimulus.modalities))))
+    stimulus = replace(
+        stimulus, source=source, modalities=tuple(dict.fromkeys(("text", *stimulus.modalities)))
+    )
     if align and stimulus.sound and transcript.by_phrase:
         with collect_warnings([], quietly=True):  # wrong times are refused before any model runs
             words_within(transcript, seconds)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,16 @@ if TYPE_CHECKING:
     from tribe.inputs.tracks.base import PictureTrack, SoundTrack
 
 _MAX_FPS, _LOWEST_SAMPLE_RATE = 10_000, 1000
+
+
+@dataclass
+class Contents:
+    """What a `Stimulus` holds, once it has been checked."""
+
+    given: list[str]  # the names of the arguments that hold it
+    picture: PictureTrack | None = None
+    sound: SoundTrack | None = None
+    transcript: Transcript | None = None
 
 
 class Stimulus:
@@ -76,21 +86,22 @@ class Stimulus:
         words: Words | None = None,
     ) -> None:
         parts = {"frames": frames, "image": image, "sound": sound, "text": text, "words": words}
-        self._given = [name for name, value in parts.items() if value is not None]
-        _check_combination(self._given, fps, sample_rate, duration)
-        self._picture: PictureTrack | None = None
-        self._sound: SoundTrack | None = None
+        given = [name for name, value in parts.items() if value is not None]
+        _check_combination(given, fps, sample_rate, duration)
+        self.contents = Contents(given)
         seconds = None if duration is None else check_duration(duration)
-        if {"frames", "image", "sound"} & set(self._given):
+        if {"frames", "image", "sound"} & set(given):
             seconds = self._read_media(frames, fps, image, sound, sample_rate) or seconds
-        self._transcript: Transcript | None = None if words is None else read_given(words)
+        self.contents.transcript = None if words is None else read_given(words)
         if text is not None:
             if not isinstance(text, str):
-                raise TribeError(f"text must be a str, not a {type(text).__name__}; give timed words as words=")
+                raise TribeError(
+                    f"text must be a str, not a {type(text).__name__}; give timed words as words="
+                )
             with prefix_errors("text"):
-                self._transcript = from_text(text, seconds, "the text")
+                self.contents.transcript = from_text(text, seconds, "the text")
         if seconds is None:
-            if not (self._transcript and (timed := self._transcript.words())):
+            if not (self.contents.transcript and (timed := self.contents.transcript.words())):
                 raise TribeError("words: there are no words in it")
             seconds = length_of(timed)
         self.duration: float = seconds
@@ -113,24 +124,25 @@ class Stimulus:
             with prefix_errors("frames"):
                 pixels = frames_as_rgb(frames)
                 seconds = round_duration(check_duration(max(len(pixels) / fps, seconds or 0)))
-            self._picture = FrameArray(pixels, fps)
+            self.contents.picture = FrameArray(pixels, fps)
         if image is not None:
             with prefix_errors("image"):
-                self._picture = FrameArray(image_as_rgb(image), None)
+                self.contents.picture = FrameArray(image_as_rgb(image), None)
         if sound is not None:
-            self._sound = SampleArray(samples, rate, None if frames is None else seconds)
+            self.contents.sound = SampleArray(samples, rate, None if frames is None else seconds)
         return seconds
 
     def __repr__(self) -> str:
-        return f"Stimulus({', '.join(self._given)}, duration={self.duration:g})"
+        return f"Stimulus({', '.join(self.contents.given)}, duration={self.duration:g})"
 
 
 def open_in_memory(
     stimulus: Stimulus, modalities: list[str] | None, language: str | None, align: bool
 ) -> RawStimulus:
     """Open a `Stimulus`, and warn about each modality that is asked for but that it lacks."""
-    picture, sound, transcript = stimulus._picture, stimulus._sound, stimulus._transcript
-    name, keys = " and ".join(stimulus._given), [track and track.key for track in (picture, sound)]
+    contents = stimulus.contents
+    picture, sound, transcript = contents.picture, contents.sound, contents.transcript
+    name, keys = " and ".join(contents.given), [track and track.key for track in (picture, sound)]
     source = NamedSource((), hashlib.sha256(json.dumps([keys, stimulus.duration]).encode()).hexdigest(), name)
     raw = RawStimulus(f"the {name}", source, stimulus.duration, (), picture, sound)
     if transcript and "text" in (modalities or ["text"]):

@@ -1,8 +1,8 @@
 """Choose the words of a sound from its possible transcripts and its recognised speech."""
 
-from pathlib import Path
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from tribe.core.errors import TribeError, warn

@@ -167,7 +167,7 @@ def _difference_from_stimulus(series: Series, path: Path, sha256: str, media: Me
             return f"that was {first}, and another name cannot be checked without {', '.join(others)}"
     elif Path(first).suffix.lower() in suffixes.RAW:
         return f"that was {first}"
-    end = series.duration or series.start + series.seconds - series.clock_offset
+    end = series.stimulus_end
     is_excerpt = series.start > 0 and media and media.duration > end
     if media and not is_excerpt and abs(media.duration - end) > 2 * series.repetition_time:
         return f"it lasts {media.duration:g} s, and the prediction {end:g} s"
