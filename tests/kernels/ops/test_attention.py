@@ -28,9 +28,8 @@ def check(q, k, v, **options):
         return out, lse.where(lse != -math.inf, 0)
 
     # In 16 bits, a gradient has met three roundings: of the output, of dS and its own.
-    # That of a shared key sums the terms of several query heads, whose roundings add up as noise does.
-    terms = 0.25 * math.sqrt(max(1, q.shape[1]) / max(1, k.shape[1]))
-    assert_matches(op, partial(float64_ops.attention, **options), [q, k, v], roundings=3, terms=terms)
+    formula, group = partial(float64_ops.attention, **options), q.shape[1] // max(1, k.shape[1]) or 1
+    assert_matches(op, formula, [q, k, v], uses=(1, group, group), roundings=3, terms=0.25)
 
 
 @on_every_card
