@@ -39,6 +39,7 @@ nav:
       - docs/usage.md
       - docs/stimuli.md
       - docs/folders.md
+      - docs/regions.md
       - docs/analysis.md
       - docs/pictures.md
       - docs/formats.md

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tribe.analysis.contrasts import Contrast, contrast
     from tribe.analysis.scores import Score, score
     from tribe.analysis.summaries import summarize
+    from tribe.brain.lookup import atlas
     from tribe.core.errors import TribeError, TribeWarning
     from tribe.core.series import Provenance
     from tribe.features import Features
@@ -35,6 +36,7 @@ __all__ = [
     "Score",
     "TribeError",
     "TribeWarning",
+    "atlas",
     "contrast",
     "load",
     "load_prediction",
@@ -53,6 +55,7 @@ _MODULE_OF = {
     "Score": "tribe.analysis.scores",
     "TribeError": "tribe.core.errors",
     "TribeWarning": "tribe.core.errors",
+    "atlas": "tribe.brain.lookup",
     "contrast": "tribe.analysis.contrasts",
     "load": "tribe.model",
     "load_prediction": "tribe.prediction",

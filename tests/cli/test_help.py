@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 COMMANDS = ["predict", "extract", "export", "contrast", "score", "demo", "doctor", "weights", "cache"]
-COMMANDS += ["weights pull", "weights info", "weights convert", "cache info", "cache clear"]
+COMMANDS += ["regions", "weights pull", "weights info", "weights convert", "cache info", "cache clear"]
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def test_the_commands_are_grouped(help_of):
     panels = re.findall(r"─ ([\w ]+) ─+.\n((?:│.*\n)+)", help_of())
     assert [(title, re.findall(r"│ (\w+)", rows)) for title, rows in panels if title != "Options"] == [
         ("Predict", ["predict", "extract", "export"]),
-        ("Understand", ["contrast"]),
+        ("Understand", ["contrast", "regions"]),
         ("Your own fMRI", ["score"]),
         ("Set up", ["demo", "doctor", "weights", "cache"]),
     ]

@@ -16,13 +16,14 @@ from tribe.cli.extract import extract
 from tribe.cli.findings import contrast, score
 from tribe.cli.flags import Debug, switch
 from tribe.cli.predict import predict
+from tribe.cli.regions import regions
 from tribe.cli.stopping import was_interrupted
 from tribe.core.errors import as_tribe_error
 from tribe.core.version import __version__
 
 _PANELS = {
     "Predict": (predict, extract, export),
-    "Understand": (contrast,),
+    "Understand": (contrast, regions),
     "Your own fMRI": (score,),
     "Set up": (demo, doctor),
 }

@@ -213,22 +213,28 @@ class ModelFlags(BackboneFlags):
         )
 
 
-@dataclass
-class MapFlags:
-    """The options that shape any file. The fields are arguments of `SaveOptions.parse`."""
+AtlasFlag = Annotated[
+    list[str] | None,
+    option(
+        _REGIONS,
+        "NAME",
+        f"{', '.join(ATLASES)}, or your own: a NIfTI in MNI space, a .dlabel.nii, or one file of a "
+        ".label.gii or .annot pair.",
+        "hcp",
+    ),
+]
 
-    like: Annotated[Path | None, option(_NIFTI, "IMAGE", "Copy the grid of this image in MNI space.")] = None
-    resolution: Annotated[float | None, option(_NIFTI, "MM", "The voxel size, from 0.5 to 10.", "2")] = None
-    dtype: Annotated[
-        str | None, option(_NIFTI, "NAME", "float32, or int16 for half the size.", "float32")
-    ] = None
-    atlas: Annotated[
-        list[str] | None,
-        option(_REGIONS, "NAME", f"{', '.join(ATLASES)}, or one file of your own .annot pair.", "hcp"),
-    ] = None
+
+@dataclass
+class RegionFlags:
+    """The options that choose regions. The fields are arguments of `SaveOptions.parse`."""
+
+    atlas: AtlasFlag = None
     regions: Annotated[
-        list[str] | None, option(_REGIONS, "LIST", "Names or wildcards, such as 'V1,L_STS*'.", "all")
+        list[str] | None,
+        option(_REGIONS, "LIST", "Names, wildcards or groups, such as 'FFC,L_STS*,early=V1+V2+V3'.", "all"),
     ] = None
+    pooled: Annotated[bool, switch(_REGIONS, "--pooled", "Join the two sides, in tables and tests.")] = False
     subcortical_mask: Annotated[
         Path | None,
         option(
@@ -238,6 +244,17 @@ class MapFlags:
             "HarvardOxford-sub-maxprob-thr50-2mm.nii.gz.",
             "FSL's or nilearn's copy",
         ),
+    ] = None
+
+
+@dataclass
+class MapFlags(RegionFlags):
+    """The options that shape any file. The fields are arguments of `SaveOptions.parse`."""
+
+    like: Annotated[Path | None, option(_NIFTI, "IMAGE", "Copy the grid of this image in MNI space.")] = None
+    resolution: Annotated[float | None, option(_NIFTI, "MM", "The voxel size, from 0.5 to 10.", "2")] = None
+    dtype: Annotated[
+        str | None, option(_NIFTI, "NAME", "float32, or int16 for half the size.", "float32")
     ] = None
     vmax: Annotated[
         float | None,

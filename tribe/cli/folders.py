@@ -96,9 +96,11 @@ class StimulusCommand:
         if flags.scheduler or len(self.devices) > 1:
             cluster.check_installed(flags.scheduler)
         saving = self.request.saving
-        if (saving.atlas or saving.regions) and not uses_regions(self.outputs.paths_for("a")):
+        has_region_options = saving.atlas or saving.regions or saving.pooled
+        if has_region_options and not uses_regions(self.outputs.paths_for("a")):
             raise TribeError(
-                "--atlas and --regions are for tables and pictures, and no output is one; leave them out"
+                "--pooled, --atlas and --regions are for tables and pictures, and no output is one; leave "
+                "them out"
             )
         stimuli = [only_stimulus] if only_stimulus else self._find_stimuli()
         run = Run(self.request, self.inputs, stimuli, self.outputs.folders, self.outputs.formats, shard)
