@@ -19,8 +19,6 @@ from typing import NamedTuple
 import nibabel
 import numpy as np
 import torch
-import yaml
-from safetensors.torch import save_file
 
 import tribe
 import tribe_weights
@@ -28,9 +26,9 @@ from agreement import FP16_LIMIT, check_same_values
 from peers import as_published
 from processes import TRIBE, run_for_peak_memory
 from rounds import sample_gpu_use
+from stand_ins import save_small_checkpoint
 from tribe.core.threads import core_count
-from tribe_weights.config import read_config
-from tribe_weights.untrained import FEATURE_DIMS, seeded_tensors, untrained
+from tribe_weights.untrained import FEATURE_DIMS, untrained
 
 LOOP_FILES = 5  # the loop is slow, so it is timed on only this many files
 
@@ -110,19 +108,7 @@ def measure_speed(folder: Path, n_files: int) -> None:
 
 def measure_scale(folder: Path, n_files: int) -> None:
     """Time ever larger folders with a tiny network, so that the time is that of handling the files."""
-    (weights := folder / "weights").mkdir()
-    settings = yaml.safe_load(untrained({"audio": (1, 8)}).config_text)
-    settings["brain_model_config"] |= {
-        "hidden": 64,
-        "low_rank_head": 16,
-        "encoder": {"depth": 1, "heads": 2, "ff_mult": 1},
-    }
-    sizes = {"feature_dims": {"audio": (1, 8)}, "n_outputs": 1000, "n_output_timesteps": 100}
-    (weights / "config.yaml").write_text(text := yaml.safe_dump(settings))
-    save_file(
-        seeded_tensors(read_config(text, sizes, {"predictor.weights": (1, 16, 1000)})),
-        weights / "model.safetensors",
-    )
+    save_small_checkpoint(weights := folder / "weights", {"audio": (1, 8)}, 1000)
     random = np.random.default_rng(0)
     for count in (1, n_files, 10 * n_files):
         (inputs := folder / f"in{count}").mkdir()

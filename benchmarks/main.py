@@ -26,6 +26,7 @@ import transformers
 
 import encoder
 import figures
+import localizer
 import long_film
 import long_text
 import short_clip
@@ -48,7 +49,7 @@ class Section(NamedTuple):
     """A measurement, and what can be done for it beforehand, side by side with other sections' work."""
 
     measure: Callable[[Bench], Iterable[Figure]]
-    films: Sequence[Callable[[Bench], Path]] = ()
+    films: Sequence[Callable[[Bench], object]] = ()
     warm_ups: Callable[[Bench], list[Command]] = lambda bench: []
 
 
@@ -62,6 +63,7 @@ SECTIONS = {
     "first-run": Section(short_clip.measure_first_run, [stimuli.clip], _this_clip),
     "command": Section(long_film.measure_command, [stimuli.clip, stimuli.film], _this_clip),
     "loaded": Section(long_film.measure_loaded, [stimuli.clip, stimuli.film]),
+    "localizer": Section(localizer.measure, [localizer.compile_libraries], localizer.warm_ups),
     "story": Section(long_text.measure_story, warm_ups=long_text.warm_ups),
     "book": Section(long_text.measure_book),
     "start-up": Section(start_up.measure, warm_ups=start_up.commands),

@@ -13,11 +13,13 @@ import torch
 import transformers
 import yaml
 from filelock import FileLock
+from safetensors.torch import save_file
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 
 from checkouts import Checkout
+from tribe_weights.config import read_config
 from tribe_weights.recipes import PUBLISHED_RECIPES
-from tribe_weights.untrained import untrained
+from tribe_weights.untrained import seeded_tensors, untrained
 
 VIT_G = {"hidden_size": 1408, "num_hidden_layers": 40, "num_attention_heads": 22, "mlp_ratio": 48 / 11}
 LLAMA_3B = {
@@ -119,7 +121,26 @@ def save_checkpoint(folder: Path) -> None:
     checkpoint = untrained()
     tensors = {f"model.{name}": tensor for name, tensor in checkpoint.tensors.items()}
     torch.save({"state_dict": tensors, "model_build_args": checkpoint.build_args}, folder / "best.ckpt")
-    settings = yaml.safe_load(checkpoint.config_text)
+    (folder / "config.yaml").write_text(yaml.safe_dump(_with_recipes(checkpoint.config_text)))
+
+
+def save_small_checkpoint(folder: Path, feature_dims: dict[str, tuple[int, int]], n_outputs: int) -> None:
+    """Save a seeded brain encoder so small that its time and memory are those of handling the data."""
+    folder.mkdir()
+    settings = _with_recipes(untrained(feature_dims).config_text)
+    settings["brain_model_config"] |= {
+        "hidden": 64,
+        "low_rank_head": 16,
+        "encoder": {"depth": 1, "heads": 2, "ff_mult": 1},
+    }
+    sizes = {"feature_dims": feature_dims, "n_outputs": n_outputs, "n_output_timesteps": 100}
+    (folder / "config.yaml").write_text(text := yaml.safe_dump(settings))
+    config = read_config(text, sizes, {"predictor.weights": (1, 16, n_outputs)})
+    save_file(seeded_tensors(config), folder / "model.safetensors")
+
+
+def _with_recipes(config_text: str) -> dict[str, Any]:
+    settings: dict[str, Any] = yaml.safe_load(config_text)
     for name, recipe in PUBLISHED_RECIPES.items():  # a real config also says how to extract features
         backbone = {
             "model_name": recipe.model,
@@ -127,7 +148,7 @@ def save_checkpoint(folder: Path) -> None:
             "cache_n_layers": recipe.kept_states,
         }
         settings["data"][f"{name}_feature"] = {"image": backbone} if name == "video" else backbone
-    (folder / "config.yaml").write_text(yaml.safe_dump(settings))
+    return settings
 
 
 def save_video_model(folder: Path, sizes: dict[str, Any]) -> Path:

@@ -92,8 +92,7 @@ class ReadOptions:
         if not isinstance(stimulus, InputFiles):
             if isinstance(stimulus, Features | Mapping):
                 return open_stimulus(stimulus)
-            stimuli = self.stimuli if _is_events(stimulus) else None
-            return replace(self, duration=None, stimuli=stimuli).open_alone(stimulus)
+            return replace(self, duration=None).open_alone(stimulus)
         if stimulus.error:
             raise TribeError(stimulus.error)
         if stimulus.is_events:
@@ -129,20 +128,15 @@ def _is_events(stimulus: Any) -> bool:
     return _is_data_frame(stimulus) and "stimfile" in (normalise(str(name)) for name in stimulus.columns)
 
 
-def list_stimuli(
-    stimuli: StimulusLike | Iterable[StimulusLike], folder: PathName | None = None
-) -> Iterator[ListedStimulus]:
-    """Yield the stimuli one by one, with each folder replaced by the stimuli in it.
-
-    `folder` is where the files of events tables lie.
-    """
+def list_stimuli(stimuli: StimulusLike | Iterable[StimulusLike]) -> Iterator[ListedStimulus]:
+    """Yield the stimuli one by one, with each folder replaced by the stimuli in it."""
     is_one = (
         isinstance(stimuli, str | Mapping) or _is_data_frame(stimuli) or not isinstance(stimuli, Iterable)
     )
     for stimulus in cast("Iterable[StimulusLike]", [stimuli] if is_one else stimuli):
         if not isinstance(stimulus, str | os.PathLike):
             yield stimulus  # if it is no stimulus at all, opening it says so
-        elif (first := next(found := Discovery(trials_folder=folder).stimuli([stimulus]), None)) is None:
+        elif (first := next(found := Discovery().stimuli([stimulus]), None)) is None:
             yield InputFiles(Path(stimulus), (), error=f"{stimulus}: there is nothing to predict in it")
         else:
             yield from chain([first], found)

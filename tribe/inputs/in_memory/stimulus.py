@@ -68,7 +68,7 @@ class Stimulus:
     >>> sentence = tribe.Stimulus(text="The baker lit his oven.")
     >>> model.predict(sentence).data.shape
     (2, 20484)
-    >>> frames = np.zeros((60, 48, 64, 3), np.uint8)
+    >>> frames = torch.zeros(60, 48, 64, 3, dtype=torch.uint8)
     >>> tribe.Stimulus(frames=frames, fps=30, words=[("Dark.", 0.5, 0.4)])
     Stimulus(frames, words, duration=2)
     """
@@ -143,10 +143,14 @@ def open_in_memory(
     contents = stimulus.contents
     picture, sound, transcript = contents.picture, contents.sound, contents.transcript
     name, keys = " and ".join(contents.given), [track and track.key for track in (picture, sound)]
-    source = NamedSource((), hashlib.sha256(json.dumps([keys, stimulus.duration]).encode()).hexdigest(), name)
+    files = (transcript.path,) if transcript and transcript.path else ()
+    sha256 = hashlib.sha256(json.dumps([keys, stimulus.duration]).encode()).hexdigest()
+    source = NamedSource(files, sha256, name)
     raw = RawStimulus(f"the {name}", source, stimulus.duration, (), picture, sound)
     if transcript and "text" in (modalities or ["text"]):
-        raw = with_transcript(raw, transcript, stimulus.duration, align)
+        # Times that were given in Python are kept, as they are for a file's `words`.
+        is_alignable = bool(files) or "text" in contents.given
+        raw = with_transcript(raw, transcript, stimulus.duration, align and is_alignable)
     has = modalities_of(text=sound if raw.words is None else raw.words, audio=sound, video=picture)
     return replace(
         raw,
