@@ -18,12 +18,13 @@ from tribe.cli.flags import Debug, switch
 from tribe.cli.predict import predict
 from tribe.cli.regions import regions
 from tribe.cli.stopping import was_interrupted
+from tribe.cli.summarize import summarize
 from tribe.core.errors import as_tribe_error
 from tribe.core.version import __version__
 
 _PANELS = {
     "Predict": (predict, extract, export),
-    "Understand": (contrast, regions),
+    "Understand": (contrast, summarize, regions),
     "Your own fMRI": (score,),
     "Set up": (demo, doctor),
 }
