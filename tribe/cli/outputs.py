@@ -52,16 +52,21 @@ class Outputs:
             check_choice("format", name, known_formats)
         return cls(files, list(dict.fromkeys(folders)), list(dict.fromkeys(chosen)))
 
+    @classmethod
+    def parse_folder(cls, output: str, formats: list[str] | None) -> "Outputs":
+        """Check the flags of a command whose `-o` is always one folder."""
+        return cls.parse([output if _is_folder(output) else f"{output}/"], formats)
+
     @property
     def mask_folders(self) -> list[Path]:
         """The folders that get volumes, and so also a mask."""
         return self.folders if {"nii", "nii.gz"} & set(self.formats) else []
 
-    def save_options(self, flags: MapFlags, force: bool) -> SaveOptions:
+    def save_options(self, flags: MapFlags, force: bool, also_writes: Sequence[Path] = ()) -> SaveOptions:
         """Check the flags that shape files. One that would change none of these outputs is an error."""
         given: dict[str, Any] = {name: None if value == [] else value for name, value in vars(flags).items()}
         options = SaveOptions.parse(**given, force=force)
-        used = {name for path in self.paths_for("a") for name in format_of(path).options}
+        used = {name for path in (*self.paths_for("a"), *also_writes) for name in format_of(path).options}
         for name in options.non_default(("grid", "dtype", "clock", "tr", "vmax", "moment")).keys() - used:
             flag = ("like" if flags.like else "resolution") if name == "grid" else name
             suffixes = ", ".join(file_format.suffix for file_format in FORMATS if name in file_format.options)

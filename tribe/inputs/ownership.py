@@ -24,8 +24,10 @@ from tribe.core.temporaries import temporaries_of
 from tribe.core.text import decode_names, name_as_text
 from tribe_weights.config import MODALITIES
 
-# The header of a table of time series, or of a table of regions.
-_TABLE_HEADER = re.compile(r'"?time"?([\t,;]"?[LR]_[^\t,;]+)+[\t,;]*$|"?region"?[\t,;]"?vertices"?[\t,;]')
+# The header of a table of time series, of regions, or of dissimilarities.
+_TABLE_HEADER = re.compile(
+    r'"?time"?([\t,;]"?[LR]_[^\t,;]+)+[\t,;]*$|"?region"?[\t,;]"?vertices"?[\t,;]|"?stimulus \(1 - r\)"?[\t,;]'
+)
 _ABLATION_TAG = re.compile(r"_ablate-[a-z]+(?=\.npy$)|Ablate[A-Z][a-z]+(?=_\w+\.npy$)")
 _MARK_WITHIN_BYTES = 4096
 _N_SAMPLES, _SAMPLE_BYTES, _SAMPLED_HASH_LENGTH = 32, 4096, 32
@@ -48,7 +50,7 @@ def is_written_by_tribe(path: Path) -> bool:
             text = start.decode(json.detect_encoding(start), "replace")
             header = re.split(r"[\r\n]", text, maxsplit=1)[0]
             columns = tuple(re.findall(r'[^\t,;"]+', header))
-            return bool(_TABLE_HEADER.match(header)) or columns in (marks.DESIGN_COLUMNS, marks.CURVE_COLUMNS)
+            return bool(_TABLE_HEADER.match(header)) or columns in marks.TABLE_COLUMNS
         if name.endswith((".png", ".mp4", ".html", ".gii", ".nii", ".nii.gz")):
             start = (gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file).read(_MARK_WITHIN_BYTES)
             return any(mark.encode() in start for mark in marks.HEADER_MARKS)

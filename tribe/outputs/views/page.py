@@ -6,7 +6,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -17,6 +17,7 @@ import av
 import numpy as np
 from PIL.Image import Image
 
+from tribe.brain.atlas import Atlas
 from tribe.brain.surface import HEMISPHERES, fsaverage5, inflated, read_notice
 from tribe.core.arrays import Array
 from tribe.core.series import Series, describe_fast_error
@@ -36,26 +37,30 @@ _N_LISTED_REGIONS = 12
 
 
 def write(context: WriteContext, path: Path) -> None:
+    write_page(path, context.series, page_data(context))
+
+
+def write_page(path: Path, series: Series, data: dict[str, Any], more_scripts: Sequence[str] = ()) -> None:
+    """Write a page with this data. `more_scripts` name files in `viewer/` that run after `page.js`."""
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(_pieces(context))
+        file.writelines(_pieces(series, data, more_scripts))
 
 
 def render(context: WriteContext) -> str:
     """Return the page's HTML."""
-    return "".join(_pieces(context))
+    return "".join(_pieces(context.series, page_data(context)))
 
 
-def _pieces(context: WriteContext) -> Iterator[str]:
+def _pieces(series: Series, data: dict[str, Any], more_scripts: Sequence[str] = ()) -> Iterator[str]:
     """Yield the page's HTML in pieces, so that its data need not be copied into one text."""
-    series = context.series
     slots = {
         "mark": [html.escape(sidecar.headline(series))],
-        "title": [html.escape(captions.title(series).encode(errors="replace").decode())],
+        "title": [html.escape(data["title"].encode(errors="replace").decode())],
         "notice": [html.escape(read_notice())],
         "style": [_read("page.css")],
-        "script": ["\n".join(_read(f"{name}.js") for name in ("brain", "chart", "page"))],
+        "script": ["\n".join(_read(f"{name}.js") for name in ("brain", "chart", "page", *more_scripts))],
         # With < escaped, a name or a word cannot close the script element or open a comment.
-        "data": (text.replace("<", "\\u003c") for text in json.JSONEncoder().iterencode(_page_data(context))),
+        "data": (text.replace("<", "\\u003c") for text in json.JSONEncoder().iterencode(data)),
     }
     for index, text in enumerate(re.split(r"\{\{(\w+)\}\}", _read("page.html"))):
         yield from slots[text] if index % 2 else [text]
@@ -65,53 +70,70 @@ def _read(name: str) -> str:
     return (VIEWER / name).read_text(encoding="utf-8")
 
 
-def _page_data(context: WriteContext) -> dict[str, Any]:
+def page_data(context: WriteContext) -> dict[str, Any]:
     """Return everything that `viewer/page.js` reads as `data`."""
-    series, limit = context.series, colours.scale_limit(context)
-    stride = math.ceil(len(series.data) / MAX_FRAMES)
-    frames = _downsample(context.cortex, stride)
+    series, atlas = context.series, clickable_regions(context)
     return {
-        "title": captions.title(series),
-        "subtitle": captions.subtitle(series),
+        **shown_values(context, atlas),
         "alert": captions.alert(series),
-        "unit": captions.unit(series),
-        "facts": _facts(context, stride),
-        "limit": limit,
-        "step": stride * series.repetition_time,
+        "step": _stride(series) * series.repetition_time,
         "start": series.start,
         "seconds": series.seconds,
         "reliableSpan": series.reliable_span,
-        "frames": _to_base64(
-            [np.rint(colours.to_steps(frame, limit)).astype("i1") for frame in frames], "i1"
-        ),
-        "scale": _to_base64(np.rint(colours.scale() * (1, 1, 1, 255)), "u1"),
+        "scale": to_base64(np.rint(colours.scale() * (1, 1, 1, 255)), "u1"),
         "curveColours": ["#{:02x}{:02x}{:02x}".format(*colour) for colour in colours.CURVES],
         "mesh": {
-            "points": _to_base64(np.rint(100 * inflated().coordinates), "<i2"),
-            "triangles": [_to_base64(fsaverage5().triangles_of(side), "<u2") for side in HEMISPHERES],
-            "greys": _to_base64(np.rint(255 * colours.cortex_greys()), "u1"),
+            "points": to_base64(np.rint(100 * inflated().coordinates), "<i2"),
+            "triangles": [to_base64(fsaverage5().triangles_of(side), "<u2") for side in HEMISPHERES],
+            "greys": to_base64(np.rint(255 * colours.cortex_greys()), "u1"),
         },
-        "regions": _regions(context, stride),
+        "atlas": {
+            "names": atlas.regions,
+            "plainNames": [context.options.plain_name(name) for name in atlas.regions],
+            "sizes": atlas.sizes.tolist(),
+            "labels": to_base64(atlas.labels[:N_VERTICES], "<i2"),
+        },
         "lines": captions.lines(series),
         "linger": captions.LINGER,
         "stimulus": _stimulus(series),
     }
 
 
-def _regions(context: WriteContext, stride: int) -> dict[str, Any]:
+def shown_values(context: WriteContext, atlas: Atlas) -> dict[str, Any]:
+    """Return the part of the page's data that changes when it shows another map."""
+    series, limit, stride = context.series, colours.scale_limit(context), _stride(context.series)
+    frames = _downsample(context.cortex, stride)
+    return {
+        "title": captions.title(series),
+        "subtitle": captions.subtitle(series),
+        "unit": captions.unit(series),
+        "facts": _facts(context, stride),
+        "limit": limit,
+        "frames": to_base64([np.rint(colours.to_steps(frame, limit)).astype("i1") for frame in frames], "i1"),
+        "regions": _regions(context, atlas, stride),
+    }
+
+
+def clickable_regions(context: WriteContext) -> Atlas:
+    """Return all of the atlas's own regions, without those on the medial wall unless they are listed."""
+    everything = WriteContext(context.series, replace(context.options, regions=(), pooled=False))
+    responses = list_regions(context, _N_LISTED_REGIONS).responses
+    listed = {member for response in responses for member in response.members}
+    return without_wall_regions(everything.regions(or_cortex=True), context.series.space, keep=listed)
+
+
+def _stride(series: Series) -> int:
+    return math.ceil(len(series.data) / MAX_FRAMES)
+
+
+def _regions(context: WriteContext, atlas: Atlas, stride: int) -> dict[str, Any]:
     """Return every region's curve, since any can be clicked, and list the strongest of the chosen regions."""
-    all_regions = WriteContext(context.series, replace(context.options, regions=()))
     listing = list_regions(context, _N_LISTED_REGIONS)
-    listed = {member for response in listing.responses for member in response.members}
-    atlas = without_wall_regions(all_regions.regions(or_cortex=True), context.series.space, keep=listed)
     index_of = {name: index for index, name in enumerate(atlas.regions)}
     curves = np.stack(list(_downsample(atlas.means(context.series.data), stride)))
     peak = float(np.abs(curves).max(initial=0)) or 1.0
     return {
-        "names": atlas.regions,
-        "sizes": atlas.sizes.tolist(),
-        "labels": _to_base64(atlas.labels[:N_VERTICES], "<i2"),
-        "series": _to_base64(np.rint(curves.T / peak * 32767), "<i2"),
+        "series": to_base64(np.rint(curves.T / peak * 32767), "<i2"),
         "seriesStep": peak / 32767,
         "title": listing.title,
         "headings": list(listing.short_columns),
@@ -120,6 +142,7 @@ def _regions(context: WriteContext, stride: int) -> dict[str, Any]:
         "listed": [
             {
                 "name": response.region,
+                "plainName": response.plain_name,
                 "members": [index_of[name] for name in response.members if name in index_of],
                 "cells": [cells[row] for cells in listing.short_columns.values()],
             }
@@ -206,6 +229,6 @@ def _downsample(data: Array, stride: int) -> Iterator[Array]:
     return (data[start : start + stride].mean(axis=0) for start in range(0, len(data), stride))
 
 
-def _to_base64(values: Any, dtype: str) -> str:
+def to_base64(values: Any, dtype: str) -> str:
     """Convert an array to `dtype`, and return its bytes in base64."""
     return base64.b64encode(np.ascontiguousarray(values, dtype).data).decode()

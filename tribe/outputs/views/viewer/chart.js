@@ -1,13 +1,13 @@
 // Draws the chosen regions' curves over time.
 
 class Chart {
-  constructor(canvas, { start, step, seconds, reliableSpan }) {
-    Object.assign(this, { canvas, start, step, seconds, reliableSpan });
+  constructor(canvas, { start, step, seconds, reliableSpan, labelWidth = 134 }) {
+    Object.assign(this, { canvas, start, step, seconds, reliableSpan, labelWidth });
   }
 
   // The margins line the time axis up with the slider below it.
   get box() {
-    return { left: 48, width: this.canvas.clientWidth - 48 - 134, height: this.canvas.clientHeight - 22 };
+    return { left: 48, width: this.canvas.clientWidth - 48 - this.labelWidth, height: this.canvas.clientHeight - 22 };
   }
 
   timeAt(x) {
@@ -18,8 +18,8 @@ class Chart {
     fitToScreen(this.canvas);
     const pen = this.canvas.getContext("2d"), { left, width, height } = this.box;
     const style = (name) => getComputedStyle(this.canvas).getPropertyValue(name);
-    let low = Math.min(0, ...curves.map((curve) => Math.min(...curve.series)));
-    let high = Math.max(0, ...curves.map((curve) => Math.max(...curve.series)));
+    let low = Math.min(0, ...curves.map((curve) => Math.min(...curve.series.filter(Number.isFinite))));
+    let high = Math.max(0, ...curves.map((curve) => Math.max(...curve.series.filter(Number.isFinite))));
     const margin = 0.1 * (high - low) || 1;
     [low, high] = [low - margin, high + margin];
     const across = (seconds) => left + (width * seconds) / this.seconds;

@@ -17,7 +17,7 @@ function element(tag, properties, ...children) {
 }
 
 const frames = unpack(data.frames, Int8Array), frameCount = frames.length / VERTICES;
-const labels = unpack(data.regions.labels, Int16Array), allSeries = unpack(data.regions.series, Int16Array);
+const labels = unpack(data.atlas.labels, Int16Array), allSeries = unpack(data.regions.series, Int16Array);
 const scale = unpack(data.scale, Uint8Array), { pictures, sound } = data.stimulus;
 const brain = new Brain(
   $("brain"),
@@ -29,11 +29,22 @@ const brain = new Brain(
 const chart = new Chart($("chart"), data);
 const audio = sound && new Audio(`data:audio/mpeg;base64,${sound}`);
 const state = { time: 0, playing: null, curves: [], outlined: null, picture: -1 };
+const afterDraw = []; // functions with which further scripts keep their own parts up to date
+
+function showCaptions() {
+  for (const id of ["title", "subtitle", "unit"]) $(id).textContent = data[id];
+  $("facts").replaceChildren(...Object.entries(data.facts).flatMap(([name, fact]) => [element("dt", {}, name), element("dd", {}, fact)]));
+  $("headings").replaceChildren(...[data.regions.title, ...data.regions.headings].map((text) => element("span", {}, text)));
+  $("headings").hidden = !data.regions.listed.length;
+  $("notes").textContent = data.regions.notes.join(". ");
+  $("low").textContent = `\u2212${data.limit}`;
+  $("high").textContent = data.limit;
+}
 
 // Regions
 
 function curveFor(name, members) {
-  const series = new Float32Array(frameCount), sizes = data.regions.sizes;
+  const series = new Float32Array(frameCount), sizes = data.atlas.sizes;
   const total = members.reduce((sum, member) => sum + sizes[member], 0);
   for (const member of members) {
     const weight = (data.regions.seriesStep * sizes[member]) / total;
@@ -65,8 +76,10 @@ function showRegions() {
     mark.style.background = state.curves.find((curve) => curve.name === name)?.colour ?? "";
     return mark;
   };
-  const button = ({ name, members }, className, ...more) => {
-    const node = element("button", { className, onclick: () => choose(name, members) }, dot(name), element("span", { title: name }, name), ...more);
+  const button = ({ name, plainName, members }, className, ...more) => {
+    const label = element("span", { title: `${name} ${plainName ?? ""}`.trim() }, name);
+    if (plainName) label.dataset.plainName = plainName;
+    const node = element("button", { className, onclick: () => choose(name, members) }, dot(name), label, ...more);
     node.setAttribute("aria-pressed", name === state.outlined);
     return node;
   };
@@ -100,6 +113,7 @@ function draw() {
   $("slider").value = state.time;
   $("clock").textContent = `${(data.start + state.time).toFixed(1)} s`;
   showStimulus();
+  for (const update of afterDraw) update();
 }
 
 function showStimulus() {
@@ -162,7 +176,8 @@ $("brain").onpointermove = (event) => {
   $("tip").hidden = region < 0;
   if (region >= 0) {
     const series = curveFor("", [region]).series;
-    $("tip").textContent = `${data.regions.names[region]}  ${signed(interpolate(series, state.time / data.step))}`;
+    $("tip").textContent = `${data.atlas.names[region]}  ${signed(interpolate(series, state.time / data.step))}`;
+    $("tip").dataset.plainName = data.atlas.plainNames[region];
     Object.assign($("tip").style, { left: `${event.offsetX + 14}px`, top: `${event.offsetY + 14}px` });
   }
   if (!drag) return;
@@ -175,7 +190,7 @@ $("brain").onpointermove = (event) => {
 $("brain").onpointerup = (event) => {
   const region = drag && !drag.moved ? regionAt(event) : -1;
   drag = null;
-  if (region >= 0) choose(data.regions.names[region], [region]);
+  if (region >= 0) choose(data.atlas.names[region], [region]);
 };
 $("brain").onpointerleave = $("brain").onpointercancel = () => {
   drag = null;
@@ -197,14 +212,9 @@ onkeydown = (event) => {
   event.preventDefault();
 };
 
-for (const id of ["title", "subtitle", "alert", "unit"]) $(id).textContent = data[id];
-for (const [name, fact] of Object.entries(data.facts)) $("facts").append(element("dt", {}, name), element("dd", {}, fact));
+$("alert").textContent = data.alert;
 for (const name in VIEWS) $("views").append(element("button", { onclick: () => showView(name) }, name));
-$("headings").append(...[data.regions.title, ...data.regions.headings].map((text) => element("span", {}, text)));
-$("headings").hidden = !data.regions.listed.length;
-$("notes").textContent = data.regions.notes.join(". ");
-$("low").textContent = `\u2212${data.limit}`;
-$("high").textContent = data.limit;
+showCaptions();
 $("bar").style.background = "#8f8f8f";
 $("bar").getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(scale), 255), 0, 0);
 $("slider").max = data.seconds;
