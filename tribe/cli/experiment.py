@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from tribe.cli import console, flags
+from tribe.cli.sources import Stimuli
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
 from tribe.core.options import PredictOptions
@@ -45,15 +46,7 @@ def experiment(
     ] = "glm",
     seed: Annotated[int | None, flags.option(_DESIGN, "N", "Orders a folder's trials.", "0")] = None,
     fdr: Annotated[float, flags.option(_DESIGN, "RATE", "The false discovery rate.")] = 0.05,
-    stimuli: Annotated[
-        Path | None,
-        flags.option(
-            flags.INPUT,
-            "FOLDER",
-            "Where a table's stim_file is looked up.",
-            "the table's folder, then the data set's stimuli/",
-        ),
-    ] = None,
+    stimuli: Stimuli = None,
     modalities: flags.Modalities = None,
     language: Annotated[
         str | None, flags.option(flags.INPUT, "CODE", "The spoken language, such as de.", "detected")
@@ -124,10 +117,9 @@ def experiment(
             f"{name}: by {summary['test']} at a false discovery rate of {fdr:g}, {summary['a_above_b']:,} of "
             f"{summary['tested']:,} vertices are positive and {summary['b_above_a']:,} negative"
         )
-        summaries[name] = summary | {"strongest": reports.say_regions(finding, options)}
+        summaries[name] = summary | {"strongest": reports.save_and_report(finding, [], options)["strongest"]}
     start = f"; open {files.report}" if files.report in written else ""
     console.say(f"Wrote {len(written)} files to {folder}{start}")
-    reports.warn_if_meaningless(prediction.provenance)
     return {
         "device": str(predictor.runtime.device),
         "trials": len(plan.trials),
