@@ -7,7 +7,19 @@ from hypothesis import strategies as st
 from tribe import TribeError
 from tribe.analysis.expressions import default_contrasts, parse_contrast
 
-NAMES = ["faces", "places", "tools", "happy faces", "2-back", "0-back", "1", "3", "顔", "go (fast)", "faces-tools"]
+NAMES = [
+    "faces",
+    "places",
+    "tools",
+    "happy faces",
+    "2-back",
+    "0-back",
+    "1",
+    "3",
+    "顔",
+    "go (fast)",
+    "faces-tools",
+]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,9 @@ def test_planted_effects_come_back_with_welchs_t(planted):
     means = {name: group.mean(axis=0) for name, group in groups.items()}
     weighted = tribe.glm(run, events, "tools - (faces + places)/2").maps["effect"].data[0]
     np.testing.assert_allclose(weighted, means["tools"] - (means["faces"] + means["places"]) / 2, atol=1e-5)
-    np.testing.assert_allclose(tribe.glm(run, events, "tools").maps["effect"].data[0], means["tools"], atol=1e-5)
+    np.testing.assert_allclose(
+        tribe.glm(run, events, "tools").maps["effect"].data[0], means["tools"], atol=1e-5
+    )
 
 
 def test_estimates_agree_with_nilearns_for_any_timing():
@@ -95,7 +97,9 @@ def test_the_biased_edges_do_not_count(planted, estimate):
     biased[:4], biased[-3:] = 50, -50
     early = {name: [value, *events[name]] for name, value in zip(events, (1, 1, "faces"), strict=True)}
     with pytest.warns(TribeWarning, match="leaving out 1 of 16"):
-        first, second = (tribe.glm(x, early, "faces - places", estimate=estimate) for x in (run, Prediction(biased)))
+        first, second = (
+            tribe.glm(x, early, "faces - places", estimate=estimate) for x in (run, Prediction(biased))
+        )
     np.testing.assert_array_equal(first.maps["t"].data, second.maps["t"].data)
 
 
@@ -176,7 +180,10 @@ def false_positive_rate(estimate, repeats, names_stimuli=True):
     ("estimate", "repeats"),
     [
         ("glm", 2),
-        *(pytest.param(*case, marks=pytest.mark.large) for case in [("glm", 1), ("glm", 4), ("onset", 1), ("onset", 4)]),
+        *(
+            pytest.param(*case, marks=pytest.mark.large)
+            for case in [("glm", 1), ("glm", 4), ("onset", 1), ("onset", 4)]
+        ),
     ],
 )
 def test_five_percent_of_tests_are_false_positives(estimate, repeats):

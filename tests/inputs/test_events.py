@@ -15,7 +15,11 @@ from tribe.inputs.events.folders import design_from_folder
 from tribe.inputs.events.reading import is_events_table, read_events
 
 CLEAN = "onset\tduration\ttrial_type\tstim_file\n16\t1.5\tcafé\timg/a.png\n24.25\tn/a\tplaces\timg/b.png\n30\t2\trest\tn/a\n"
-TRIALS = [(16, 1.5, "café", Path("img/a.png")), (24.25, None, "places", Path("img/b.png")), (30, 2, "rest", None)]
+TRIALS = [
+    (16, 1.5, "café", Path("img/a.png")),
+    (24.25, None, "places", Path("img/b.png")),
+    (30, 2, "rest", None),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -103,7 +107,12 @@ def test_na_is_a_word_unless_the_table_uses_it_for_empty_cells():
 
 
 def test_files_are_sought_beside_the_table_and_then_in_the_data_set(tmp_path):
-    touch("set/dataset_description.json", "set/stimuli/img/a.png", "set/stimuli/img/b.png", "set/sub-1/img/a.png")
+    touch(
+        "set/dataset_description.json",
+        "set/stimuli/img/a.png",
+        "set/stimuli/img/b.png",
+        "set/sub-1/img/a.png",
+    )
     assert [file.absolute() for file in read(CLEAN, "set/sub-1/events.tsv").files] == [
         tmp_path / "set/sub-1/img/a.png",
         tmp_path / "set/stimuli/img/b.png",
@@ -144,13 +153,19 @@ def test_any_rows_give_trials_or_a_message():
 
 
 def test_a_folder_gets_the_papers_timing_in_a_seeded_order():
-    touch(*(f"study/{name}/{number}.png" for name in ("faces", "places") for number in range(3)), "study/x.png")
+    touch(
+        *(f"study/{name}/{number}.png" for name in ("faces", "places") for number in range(3)), "study/x.png"
+    )
     Path("study/faces/said.txt").write_text("Three short words")
     Path("study/faces/.DS_Store").write_text("x")
     with pytest.warns(TribeWarning, match="outside the conditions' subfolders, such as x.png"):
         first, again, other = (design_from_folder(Path("study"), seed) for seed in (0, 0, 1))
     assert first == again
-    assert (first.files != other.files, sorted(first.files), len(first.files)) == (True, sorted(other.files), 7)
+    assert (first.files != other.files, sorted(first.files), len(first.files)) == (
+        True,
+        sorted(other.files),
+        7,
+    )
     onset = 16
     for trial in first.trials:
         duration, period = (1.2, 10) if trial.file.suffix == ".txt" else (1, 8)

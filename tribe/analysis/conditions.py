@@ -145,7 +145,9 @@ class ContrastPlan:
                 self._check_sizes(weights, kept, " within {:g} to {:g} s".format(*sampling.span))
             tested = {name for weights in self.contrasts.values() for name in weights}
             wanted = sorted(index for name in tested for each in kept[name].values() for index in each.trials)
-            return FittedPlan(self, sampling, kept, wanted, Estimator(self.trials, wanted, sampling, self.estimate))
+            return FittedPlan(
+                self, sampling, kept, wanted, Estimator(self.trials, wanted, sampling, self.estimate)
+            )
 
     def _check_sizes(self, weights: Weights, conditions: Conditions, where: str = "") -> None:
         for name in (name for name in weights if len(conditions[name]) < 2):

@@ -31,7 +31,9 @@ def response_curves(fitted: FittedPlan, run: Series, atlas: Atlas) -> dict[str, 
     def around(onset: float) -> Array:
         times = onset + np.array(TIMES, np.float64)
         is_usable = (sampling.times[0] - 1e-6 <= times) & (times <= sampling.times[-1] + 1e-6)
-        return np.where(is_usable[:, None], sampling.interpolation(times) @ regions, np.nan).astype(np.float32)
+        return np.where(is_usable[:, None], sampling.interpolation(times) @ regions, np.nan).astype(
+            np.float32
+        )
 
     curves = {}
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about times without a value

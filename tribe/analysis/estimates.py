@@ -80,7 +80,9 @@ class Estimator:
     Making one checks the design, and needs no prediction.
     """
 
-    def __init__(self, trials: Sequence[Trial], wanted: Sequence[int], sampling: Sampling, method: str) -> None:
+    def __init__(
+        self, trials: Sequence[Trial], wanted: Sequence[int], sampling: Sampling, method: str
+    ) -> None:
         """`wanted` are indices into `trials`. With `glm`, the other trials are modelled too."""
         self._rows = sampling.rows
         if method == "onset":

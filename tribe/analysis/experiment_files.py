@@ -36,7 +36,9 @@ class ExperimentFiles:
     design: Path | None  # None if that very file was run
 
     @classmethod
-    def of(cls, folder: Path, design: Design, contrasts: Iterable[str], formats: Sequence[str]) -> "ExperimentFiles":
+    def of(
+        cls, folder: Path, design: Design, contrasts: Iterable[str], formats: Sequence[str]
+    ) -> "ExperimentFiles":
         paths = {
             name: [folder / name_in_folder(stem, suffix) for suffix in formats]
             for name, stem in _stems(contrasts).items()
@@ -60,7 +62,9 @@ class ExperimentFiles:
     @property
     def paths(self) -> list[Path]:
         """All outputs, without the sidecars and second hemispheres that come with them."""
-        maps = (path for paths in self.contrasts.values() for path in FindingFiles.of(paths, GROUP_MAPS).paths)
+        maps = (
+            path for paths in self.contrasts.values() for path in FindingFiles.of(paths, GROUP_MAPS).paths
+        )
         return [self.report, *maps, self.curves, self.prediction, *filter(None, [self.design])]
 
     def check(self, inputs: Sequence[Path], options: SaveOptions) -> None:

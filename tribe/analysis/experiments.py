@@ -93,7 +93,9 @@ class Experiment(dict[str, Contrast]):
         super().__init__(fitted.test(prediction))
         self.prediction, self._fitted, self._remarks = prediction, fitted, remarks
 
-    def save(self, folder: PathName, *, formats: str | Sequence[str] = "nii.gz", **options: Any) -> list[Path]:
+    def save(
+        self, folder: PathName, *, formats: str | Sequence[str] = "nii.gz", **options: Any
+    ) -> list[Path]:
         """Write what `tribe experiment` writes: maps, tables, curves, the design, the run and a report.
 
         Parameters
@@ -158,7 +160,9 @@ class Experiment(dict[str, Contrast]):
             f"Experiment: {run.provenance.stimulus}",
             contrasts,
             curves.TIMES,
-            lambda atlas: {name: each.mean for name, each in curves.response_curves(fitted, run, atlas).items()},
+            lambda atlas: {
+                name: each.mean for name, each in curves.response_curves(fitted, run, atlas).items()
+            },
             self._remarks,
             {
                 "Stimulus": str(run.provenance.stimulus),

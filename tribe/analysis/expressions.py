@@ -40,7 +40,9 @@ def parse_contrast(expression: str, conditions: Collection[str]) -> Weights:
     Names are matched against the `conditions`, so they may hold spaces, hyphens and digits without quotes.
     """
     if not isinstance(expression, str):
-        raise TribeError(f"a {type(expression).__name__} is not a contrast; give text such as 'faces - places'")
+        raise TribeError(
+            f"a {type(expression).__name__} is not a contrast; give text such as 'faces - places'"
+        )
     if len(expression) > MAX_LENGTH:
         raise TribeError(f"a contrast has {len(expression):,} characters; the limit is {MAX_LENGTH:,}")
     text = " ".join(unicodedata.normalize("NFC", expression).split())
@@ -48,7 +50,9 @@ def parse_contrast(expression: str, conditions: Collection[str]) -> Weights:
         weights = {name: weight for name, weight in _Parser(text, conditions).parse().items() if weight}
         if not weights:
             raise TribeError("no condition is left in it; write it like 'faces - places'")
-        if not all(Fraction(1, LARGEST_WEIGHT) <= abs(weight) <= LARGEST_WEIGHT for weight in weights.values()):
+        if not all(
+            Fraction(1, LARGEST_WEIGHT) <= abs(weight) <= LARGEST_WEIGHT for weight in weights.values()
+        ):
             raise TribeError(f"a weight is beyond {LARGEST_WEIGHT:,} or below its inverse; scale the weights")
     return {name: float(weight) for name, weight in weights.items()}
 

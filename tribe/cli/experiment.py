@@ -29,7 +29,9 @@ def experiment(
     ],
     formats: Annotated[
         list[str] | None,
-        flags.option(flags.OUTPUT, "SUFFIX", "The maps' format. Repeat it for several.", "nii.gz", "--format"),
+        flags.option(
+            flags.OUTPUT, "SUFFIX", "The maps' format. Repeat it for several.", "nii.gz", "--format"
+        ),
     ] = None,
     contrast: Annotated[
         list[str] | None,
@@ -42,7 +44,9 @@ def experiment(
     ] = None,
     estimate: Annotated[
         str,
-        flags.option(_DESIGN, "NAME", "'glm' fits each trial's response. 'onset' averages the trial's seconds."),
+        flags.option(
+            _DESIGN, "NAME", "'glm' fits each trial's response. 'onset' averages the trial's seconds."
+        ),
     ] = "glm",
     seed: Annotated[int | None, flags.option(_DESIGN, "N", "Orders a folder's trials.", "0")] = None,
     fdr: Annotated[float, flags.option(_DESIGN, "RATE", "The false discovery rate.")] = 0.05,
@@ -51,7 +55,9 @@ def experiment(
     language: Annotated[
         str | None, flags.option(flags.INPUT, "CODE", "The spoken language, such as de.", "detected")
     ] = None,
-    no_align: Annotated[bool, flags.switch(flags.INPUT, "--no-align", "Keep the times of subtitles.")] = False,
+    no_align: Annotated[
+        bool, flags.switch(flags.INPUT, "--no-align", "Keep the times of subtitles.")
+    ] = False,
     subject: Annotated[
         str | None, flags.option(flags.MODEL, "NAME", "As for `tribe predict`.", "average")
     ] = None,

@@ -51,7 +51,9 @@ def read_table(
     others = {cell for row in table.rows for name, cell in row.cells.items() if name not in words}
     empty = others.intersection(_EMPTY_UNLESS_WORDS)
     for row in table.rows:
-        row.cells.update({name: "" for name, cell in row.cells.items() if cell.lower() in _EMPTY or cell in empty})
+        row.cells.update(
+            {name: "" for name, cell in row.cells.items() if cell.lower() in _EMPTY or cell in empty}
+        )
     return table._replace(rows=[row for row in table.rows if any(row.cells.values())])
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,12 @@ from PIL import Image
 
 from synthetic_media import number_shown, write_film
 from tribe import Prediction
+from tribe.analysis.conditions import ContrastPlan
+from tribe.analysis.estimates import Sampling
+from tribe.analysis.experiments import Experiment
 from tribe.brain.atlas import load_builtin_atlas
 from tribe.core.series import Provenance
+from tribe.inputs.events.reading import read_events
 from tribe.outputs.views import page as page_module
 
 HOSTILE = '</script><img src=x onerror="alert(1)"><!--{{data}}'
@@ -51,7 +56,9 @@ def show(browser, tmp_path):
     )
 
     def show(prediction, *, framed=False):
-        if framed:
+        if isinstance(prediction, Path):
+            shutil.copy(prediction, tmp_path / "a.html")
+        elif framed:
             (tmp_path / "a.html").write_text(prediction._repr_mimebundle_()["text/html"], encoding="utf-8")
         else:
             prediction.save(tmp_path / "a.html")
@@ -141,3 +148,25 @@ def test_a_long_prediction_is_downsampled_and_keeps_its_times(show, monkeypatch)
 def test_the_page_runs_within_a_notebooks_frame(show):
     tab = show(Prediction(np.stack([region_map("L_44")] * 2)), framed=True)
     assert tab.frame_locator("iframe").locator("#regions button").first.inner_text().split()[0] == "44"
+
+
+def test_an_experiments_report_shows_each_contrast_with_its_curves(show, tmp_path):
+    events = {"onset": range(8, 72, 8), "duration": [1] * 8, "trial_type": ["faces", HOSTILE] * 4}
+    data = 0.01 * np.random.default_rng(0).standard_normal((80, 20484), np.float32)
+    data[8:72:16] += region_map("R_FFC")
+    data[16:72:16] += 2 * region_map("L_PHA1")
+    run = Prediction(data)
+    plan = ContrastPlan.plan(read_events(events, to_present=False), None, "onset", 0.05)
+    Experiment(plan.fit(Sampling.of(run)), run, []).save(tmp_path, formats="npz")
+    tab = show(tmp_path / "report.html")
+    assert tab.locator("#contrast option").all_text_contents() == [f"{HOSTILE} - faces", f"faces - {HOSTILE}"]
+    assert tab.inner_text("#area").startswith("L_PHA1, parahippocampal")
+    tab.select_option("#contrast", index=1)
+    tab.select_option("#map", "t")
+    assert tab.inner_text("#title") == f"t of faces - {HOSTILE}"
+    assert tab.locator("#regions button").first.inner_text().startswith("R_FFC")
+    assert tab.evaluate("data.atlas.names[labels[frames.indexOf(Math.max(...frames))]]") == "R_FFC"
+    tab.locator("#regions button", has_text="L_PHA1").click()
+    assert "effect -2, 95% CI" in tab.inner_text("#area")
+    curve = tab.evaluate("conditionCurve(conditions[0], 0, state.curves[0].members).series")
+    np.testing.assert_allclose(curve[3:6], [0, 2, 0], atol=0.01)

@@ -56,7 +56,9 @@ def _describe(
     maps = {}
     for key, label in _MAP_LABELS.items():
         map_options = options if key == "effect" else replace(options, vmax=None)
-        shown = page.shown_values(WriteContext(contrast.maps[key], map_options, listing=contrast.listing), atlas)
+        shown = page.shown_values(
+            WriteContext(contrast.maps[key], map_options, listing=contrast.listing), atlas
+        )
         maps[label] = shown | {"facts": {**shown["facts"], **facts}}
     rows = [dict(zip(contrast.table, row, strict=True)) for row in zip(*contrast.table.values(), strict=True)]
     return {
@@ -65,7 +67,11 @@ def _describe(
         "maps": maps,
         "strongest": _strongest(maps["t"]["regions"]["listed"], contrast.maps["t"], atlas),
         "tests": [
-            {"region": row["region"], "plainName": options.plain_name(row["region"]), "text": _test_as_text(row)}
+            {
+                "region": row["region"],
+                "plainName": options.plain_name(row["region"]),
+                "text": _test_as_text(row),
+            }
             for row in rows
         ],
     }
