@@ -26,7 +26,7 @@ def run(run, monkeypatch, media_weights):
 
 
 def table(path):
-    with open(path, encoding="utf-8", newline="") as file:
+    with Path(path).open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file, delimiter="\t"))
 
 

@@ -14,7 +14,10 @@ from tribe import TribeError, TribeWarning
 from tribe.inputs.events.folders import design_from_folder
 from tribe.inputs.events.reading import is_events_table, read_events
 
-CLEAN = "onset\tduration\ttrial_type\tstim_file\n16\t1.5\tcafé\timg/a.png\n24.25\tn/a\tplaces\timg/b.png\n30\t2\trest\tn/a\n"
+CLEAN = (
+    "onset\tduration\ttrial_type\tstim_file\n"
+    "16\t1.5\tcafé\timg/a.png\n24.25\tn/a\tplaces\timg/b.png\n30\t2\trest\tn/a\n"
+)
 TRIALS = [
     (16, 1.5, "café", Path("img/a.png")),
     (24.25, None, "places", Path("img/b.png")),

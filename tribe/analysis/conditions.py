@@ -137,8 +137,8 @@ class ContrastPlan:
         if outside:
             warn(
                 f"{self.design}: leaving out {len(outside)} of {len(self.trials)} trials, such as row "
-                f"{outside[0]}, which lie outside {sampling.span[0]:g} to {sampling.span[1]:g} s; a run's first "
-                "4 s and last 3 s are biased"
+                f"{outside[0]}, which lie outside {sampling.span[0]:g} to {sampling.span[1]:g} s; "
+                "a run's first 4 s and last 3 s are biased"
             )
         with prefix_errors(self.design):
             for weights in self.contrasts.values():
@@ -153,8 +153,8 @@ class ContrastPlan:
         for name in (name for name in weights if len(conditions[name]) < 2):
             row = self.trials[next(iter(self.conditions[name].values())).trials[0]].row
             raise TribeError(
-                f"row {row}: the condition {name!r} has {'one' if conditions[name] else 'no'} stimulus{where}, "
-                "and a test needs two or more; repeats and copies of a file count once"
+                f"row {row}: the condition {name!r} has {'one' if conditions[name] else 'no'} stimulus"
+                f"{where}, and a test needs two or more; repeats and copies of a file count once"
             )
 
     def _check_weights(self, weights: Weights) -> None:
@@ -163,8 +163,8 @@ class ContrastPlan:
             return
         if self.estimate == "onset":
             raise TribeError(
-                f"its weights sum to {total:g}, and --estimate onset removes no baseline; make them sum to 0, "
-                "as in 'a - (b + c)/2'"
+                f"its weights sum to {total:g}, and --estimate onset removes no baseline; make them sum "
+                "to 0, as in 'a - (b + c)/2'"
             )
         if min(weights.values()) < 0 < max(weights.values()):
             warn(
@@ -237,8 +237,8 @@ def _group_by_stimulus(trials: Sequence[Trial]) -> Conditions:
         raise TribeError("no trial has a condition; name each one's in a column trial_type")
     if len(conditions) > MAX_CONDITIONS:
         raise TribeError(
-            f"it has {len(conditions):,} conditions, and the limit is {MAX_CONDITIONS}; a condition is a kind "
-            "of stimulus, with many examples"
+            f"it has {len(conditions):,} conditions, and the limit is {MAX_CONDITIONS}; a condition is a "
+            "kind of stimulus, with many examples"
         )
     return dict(sorted(conditions.items()))
 
@@ -269,7 +269,7 @@ def _check_shared_stimuli(weights: Weights, conditions: Conditions) -> None:
         problem = f"{shared[0][:100]} is in both {first!r} and {second!r}"
         if weights[first] * weights[second] > 0:
             raise TribeError(
-                f"{problem}, so it would count twice on one side; give each stimulus one condition, or choose "
-                "another contrast"
+                f"{problem}, so it would count twice on one side; give each stimulus one condition, or "
+                "choose another contrast"
             )
         warn(f"{problem}, which makes their test too cautious")

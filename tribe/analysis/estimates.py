@@ -170,6 +170,6 @@ def _check_separable(trials: Sequence[Trial], wanted: Sequence[int], inverse: Fl
     if method == "glm" and abs(first.onset - second.onset) >= 1:
         remedy += ", or use --estimate onset"
     raise TribeError(
-        f"rows {first.row} and {second.row} (at {first.onset:g} and {second.onset:g} s) cannot be told apart, "
-        f"because their responses overlap too much; {remedy}"
+        f"rows {first.row} and {second.row} (at {first.onset:g} and {second.onset:g} s) cannot be told "
+        f"apart, because their responses overlap too much; {remedy}"
     )

@@ -119,7 +119,7 @@ def _guarded(cell: str | None) -> str:
 
 
 def _relative_name(file: Path, folder: str) -> str:
-    name = os.path.join(os.path.realpath(file.parent), file.name)
+    name = str(Path(os.path.realpath(file.parent), file.name))
     with suppress(ValueError):  # Windows has no relative path to another drive
         name = os.path.relpath(name, folder)
     return name_as_text(f"./{name}" if name.startswith("~") else Path(name).as_posix())

@@ -70,8 +70,8 @@ def experiment(
 ) -> dict[str, Any]:
     """Run an experiment in silico, and map where its conditions differ.
 
-    The trials are presented in one run. The folder gets each contrast's maps and table, the conditions' response
-    curves, the design, the run's prediction and report.html.
+    The trials are presented in one run. The folder gets each contrast's maps and table, the conditions'
+    response curves, the design, the run's prediction and report.html.
 
     Examples:
       tribe experiment localizer/ -o results/

@@ -26,7 +26,8 @@ from tribe_weights.config import MODALITIES
 
 # The header of a table of time series, of regions, or of dissimilarities.
 _TABLE_HEADER = re.compile(
-    r'"?time"?([\t,;]"?[LR]_[^\t,;]+)+[\t,;]*$|"?region"?[\t,;]"?vertices"?[\t,;]|"?stimulus \(1 - r\)"?[\t,;]'
+    r'"?time"?([\t,;]"?[LR]_[^\t,;]+)+[\t,;]*$|"?region"?[\t,;]"?vertices"?[\t,;]'
+    r'|"?stimulus \(1 - r\)"?[\t,;]'
 )
 _ABLATION_TAG = re.compile(r"_ablate-[a-z]+(?=\.npy$)|Ablate[A-Z][a-z]+(?=_\w+\.npy$)")
 _MARK_WITHIN_BYTES = 4096

@@ -1,4 +1,4 @@
-"""Read a table with named columns as text, from a `.tsv` or `.csv` file, a DataFrame or a mapping of columns."""
+"""Read a table with named columns as text, from a file, a DataFrame or a mapping of columns."""
 
 import json
 import os
