@@ -41,6 +41,7 @@ nav:
       - docs/folders.md
       - docs/regions.md
       - docs/analysis.md
+      - docs/experiments.md
       - docs/pictures.md
       - docs/formats.md
       - docs/conventions.md

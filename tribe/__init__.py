@@ -16,6 +16,7 @@ from tribe.core.version import __version__ as __version__
 # Not imported from `typing`: until this file has run, the command cannot catch Ctrl-C.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from tribe.analysis.conditions import glm
     from tribe.analysis.contrasts import Contrast, contrast
     from tribe.analysis.scores import Score, score
     from tribe.analysis.summaries import summarize
@@ -38,6 +39,7 @@ __all__ = [
     "TribeWarning",
     "atlas",
     "contrast",
+    "glm",
     "load",
     "load_prediction",
     "score",
@@ -57,6 +59,7 @@ _MODULE_OF = {
     "TribeWarning": "tribe.core.errors",
     "atlas": "tribe.brain.lookup",
     "contrast": "tribe.analysis.contrasts",
+    "glm": "tribe.analysis.conditions",
     "load": "tribe.model",
     "load_prediction": "tribe.prediction",
     "score": "tribe.analysis.scores",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tribe.core import forks
 from tribe.core.arrays import Array
@@ -21,6 +21,7 @@ from tribe.inputs.opening import ReadOptions, StimulusLike, list_stimuli, requir
 from tribe.prediction import Prediction
 
 if TYPE_CHECKING:
+    from tribe.analysis.experiments import Experiment
     from tribe.engine.network.plain import PlainNetwork
     from tribe.engine.predictor import Predictor
 
@@ -391,6 +392,84 @@ class Model:
         with forks.ModelAtWork():
             opened = ReadOptions(options.modalities, words, language, duration, align).open_alone(stimulus)
             return self._predictor.embed(self._predictor.to_windows(opened, options, report), report)
+
+    def experiment(
+        self,
+        design: Any,
+        contrasts: str | Iterable[str] | None = None,
+        *,
+        estimate: str = "glm",
+        seed: int | None = None,
+        fdr: float = 0.05,
+        stimuli: PathName | None = None,
+        subject: int | str | None = None,
+        modalities: str | Iterable[str] | None = None,
+        language: str | None = None,
+        align: bool = True,
+        tiling: str = "seamless",
+        fast: bool = False,
+        progress: ProgressCallback | None = None,
+    ) -> Experiment:
+        """Present an experiment's trials in one run, and test contrasts between its conditions.
+
+        Parameters
+        ----------
+        design : str, Path, DataFrame or dict of columns
+            A BIDS events table, or a folder with a subfolder of stimuli for each condition.
+        contrasts : str or list of str, optional
+            Expressions such as `"faces - places"`. The default is each condition against the others.
+        estimate : {"glm", "onset"}
+            As in `tribe.glm`.
+        seed : int, optional
+            Orders a folder's trials. The default is 0.
+        fdr : float
+            As in `tribe.glm`.
+        stimuli : str or Path, optional
+            Where `stim_file` is looked up. The default is the table's folder, then the data set's `stimuli/`.
+        subject : int or str, optional
+            As in `predict`.
+        modalities : str or list of str, optional
+            As in `extract`.
+        language : str, optional
+            As in `extract`.
+        align : bool
+            As in `extract`.
+        tiling : {"seamless", "reference"}
+            As in `predict`.
+        fast : bool
+            As in `predict`.
+        progress : callable, optional
+            As in `extract`.
+
+        Returns
+        -------
+        dict of str to Contrast
+            Each contrast by its expression. The dict also has `prediction`, which is the whole run, and
+            `save(folder, formats="nii.gz", **options)`, which writes what `tribe experiment` writes. Its
+            options are those of `Contrast.save`.
+
+        Examples
+        --------
+        >>> events = {
+        ...     "onset": [8, 16, 24, 32],
+        ...     "duration": [2, 2, 2, 2],
+        ...     "trial_type": ["story", "list", "list", "story"],
+        ...     "text": ["The baker lit his oven.", "Oven the his lit.", "Fell the all rain.", "Rain fell."],
+        ... }
+        >>> results = model.experiment(events, contrasts=["story - list"])
+        >>> results["story - list"].maps["t"].data.shape
+        (1, 20484)
+        """
+        from tribe.analysis.experiments import PreparedExperiment, read_design
+
+        options = self._check_options(subject, modalities, False, tiling, fast)
+        reading = ReadOptions(options.modalities, language=language, align=align)
+        with forks.ModelAtWork():
+            prepared = PreparedExperiment.of(
+                read_design(design, stimuli, seed), contrasts, estimate, fdr, reading
+            )
+            prediction = self._predictor.predict(prepared.run.stimulus, options, report_to(progress))
+        return prepared.analyse(prediction)
 
     def network(self, *, subject: int | str | None = None) -> PlainNetwork:
         """Return the network as a `torch.nn.Module`, on which hooks and gradients work.

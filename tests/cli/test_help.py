@@ -3,7 +3,18 @@ import shlex
 
 import pytest
 
-COMMANDS = ["predict", "extract", "export", "contrast", "score", "demo", "doctor", "weights", "cache"]
+COMMANDS = [
+    "predict",
+    "extract",
+    "export",
+    "experiment",
+    "contrast",
+    "score",
+    "demo",
+    "doctor",
+    "weights",
+    "cache",
+]
 COMMANDS += ["regions", "weights pull", "weights info", "weights convert", "cache info", "cache clear"]
 
 
@@ -16,7 +27,7 @@ def help_of(run, monkeypatch):
 def test_the_commands_are_grouped(help_of):
     panels = re.findall(r"─ ([\w ]+) ─+.\n((?:│.*\n)+)", help_of())
     assert [(title, re.findall(r"│ (\w+)", rows)) for title, rows in panels if title != "Options"] == [
-        ("Predict", ["predict", "extract", "export"]),
+        ("Predict", ["predict", "extract", "export", "experiment"]),
         ("Understand", ["contrast", "regions"]),
         ("Your own fMRI", ["score"]),
         ("Set up", ["demo", "doctor", "weights", "cache"]),

@@ -11,6 +11,7 @@ from tribe.cli import cache, console, weights
 from tribe.cli.commands import PlainGroup, add_command, add_subcommands, show_help_if_alone
 from tribe.cli.demo import demo
 from tribe.cli.doctor import doctor
+from tribe.cli.experiment import experiment
 from tribe.cli.export import export
 from tribe.cli.extract import extract
 from tribe.cli.findings import contrast, score
@@ -23,7 +24,7 @@ from tribe.core.errors import as_tribe_error
 from tribe.core.version import __version__
 
 _PANELS = {
-    "Predict": (predict, extract, export),
+    "Predict": (predict, extract, export, experiment),
     "Understand": (contrast, summarize, regions),
     "Your own fMRI": (score,),
     "Set up": (demo, doctor),
