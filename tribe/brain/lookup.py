@@ -98,11 +98,10 @@ def search(source: Atlas, pattern: str | None) -> tuple[list[Area], list[CommonN
             common for common in commons if codes <= {*common.areas, *re.findall(r"\w+", common.reading)}
         ]
         return [area for area in areas if area.area in codes], related
-    exact = common_name(pattern)
+    if (exact := common_name(pattern)) and commons:
+        return [area for area in areas if area.area in exact.areas], [exact]
     found = [
-        common
-        for common in commons
-        if common == exact or _has_words(f"{common.name} {common.meaning} {common.topics}", pattern)
+        common for common in commons if _has_words(f"{common.name} {common.meaning} {common.topics}", pattern)
     ]
     codes = {code for common in found for code in common.areas}
     return [area for area in areas if area.area in codes or _has_words(" ".join(area[:3]), pattern)], found

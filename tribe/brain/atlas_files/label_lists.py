@@ -4,6 +4,7 @@ import csv
 import os
 import re
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 from tribe.brain.atlas_files.labels import NOT_A_REGION
@@ -13,6 +14,7 @@ from tribe.core.files import open_input
 SUFFIXES = (".tsv", ".csv", ".txt", ".lut")
 MAX_BYTES = 2**24
 
+_MAX_TITLE_LINES = 20
 _NUMBER_COLUMNS = ("index", "id", "number", "value", "roi label", "label")
 _NAME_COLUMNS = ("name", "roi name", "region", "label")
 _NUMBER = re.compile(r"(\d{1,10})(?:[.,]0*)?")
@@ -39,8 +41,8 @@ def read_label_list(path: Path, numbers: Sequence[int]) -> dict[int, str]:
         if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise TribeError(f"it is beyond the limit of {MAX_BYTES >> 20} MiB for a label list; {_REMEDY}")
         try:
-            lines = content.decode("utf-8-sig").splitlines()
-            lines = [line for line in lines if line.strip('\t,;" ') and not line.lstrip().startswith("#")]
+            lines = content.decode("utf-8-sig").splitlines(keepends=True)
+            lines = [line for line in lines if line.strip().strip('\t,;" ')]
             names = _parse(lines, numbers)
         except UnicodeDecodeError as error:
             raise TribeError("it is not UTF-8 text; save it as UTF-8") from error
@@ -62,21 +64,24 @@ def read_label_list(path: Path, numbers: Sequence[int]) -> dict[int, str]:
 
 
 def _parse(lines: list[str], numbers: Sequence[int]) -> dict[int, str]:
-    if not lines:
-        raise TribeError(f"it is empty; {_REMEDY}")
-    for delimiter in "\t,;":
-        header = [cell.strip().casefold() for cell in next(csv.reader(lines[:1], delimiter=delimiter))]
+    for start, delimiter in product(range(min(len(lines), _MAX_TITLE_LINES)), "\t,;"):
+        cells = next(csv.reader([lines[start]], delimiter=delimiter, skipinitialspace=True))
+        header = [cell.strip().casefold() for cell in cells]
         number_at = next((header.index(name) for name in _NUMBER_COLUMNS if name in header), None)
         name_columns = [header.index(name) for name in _NAME_COLUMNS if name in header]
         name_at = next((column for column in name_columns if column != number_at), None)
         if number_at is not None and name_at is not None:
-            rows = csv.reader(lines[1:], delimiter=delimiter, skipinitialspace=True)
-            padded = (row + [""] * len(header) for row in rows)
+            rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+            # A row may also begin with a colour such as #ff0000, so only a single cell is a comment.
+            padded = (row + [""] * len(header) for row in rows if len(row) > 1 or not row[0].startswith("#"))
             return _by_number([(row[number_at], row[name_at]) for row in padded])
+    lines = [line.strip() for line in lines if not line.lstrip().startswith("#")]
+    if not lines:
+        raise TribeError(f"it is empty; {_REMEDY}")
     pairs = [_number_and_name(line) for line in lines]
     if any(_NUMBER.fullmatch(number) for number, _ in pairs):
         return _by_number(pairs)
-    return _by_position([line.strip() for line in lines], numbers)
+    return _by_position(lines, numbers)
 
 
 def _number_and_name(line: str) -> tuple[str, str]:

@@ -15,11 +15,12 @@ NOT_A_REGION = re.compile(r"(?i)^(\?+|unknown|none|corpus.?callosum|)$|medial.?w
 NO_REGION = "it assigns no vertex to a region; check that it is the right file"
 WINNER_TAKES_ALL = "give a map in which each place holds the number of one region, such as a maxprob atlas"
 
+_MAX_STRAY_VERTICES = 500  # that may carry a label of the other side
 _ROUNDING = 0.05  # whole numbers that were stored with a scale factor come back slightly off
 _NO_LABEL = re.compile(r"(?i)unlabell?ed|unassigned|no.?label|(label.?)?0")
-_SIDE_WORD = "(l|r|lh|rh|left|right)"
+_SIDE_WORD = "((?-i:[LR])|lh|rh|left|right)"  # a small l or r may stand for lateral or rostral
 _SIDE_FIRST = re.compile(rf"(?i)(?:ctx[-_])?{_SIDE_WORD}[-_. ]+(.+)")
-_SIDE_LAST = re.compile(rf"(?i)(.+?)[-_., ]+\(?{_SIDE_WORD}\)?")
+_SIDE_LAST = re.compile(rf"(?i)(.+?)[-_., ]{{1,3}}(?:{_SIDE_WORD}|\({_SIDE_WORD}\))")
 
 
 def as_label_numbers(values: NDArray[Any]) -> NDArray[np.int64]:
@@ -49,7 +50,7 @@ def split_side(label: str) -> tuple[str, str]:
     if first := _SIDE_FIRST.fullmatch(label):
         return first[1][0].upper(), first[2]
     if last := _SIDE_LAST.fullmatch(label):
-        return last[2][0].upper(), last[1]
+        return (last[2] or last[3])[0].upper(), last[1]
     return "", label
 
 
@@ -66,5 +67,13 @@ def region_name(number: int, names: Mapping[int, str], side: str) -> str | None:
 def hemisphere_atlas(values: NDArray[np.int64], names: Mapping[int, str], side: str) -> Atlas:
     """Build one hemisphere's atlas from the label number of each vertex."""
     numbers, labels = np.unique(values, return_inverse=True)
+    sides = np.array([split_side(names.get(number, ""))[0] for number in numbers.tolist()])[labels]
+    if np.count_nonzero((sides != side) & (sides != "")) > max(
+        np.count_nonzero(sides == side), _MAX_STRAY_VERTICES
+    ):
+        raise TribeError(
+            f"its {'left' if side == 'L' else 'right'} hemisphere has labels that are named for the other "
+            "side; check that left and right are not swapped"
+        )
     regions = [region_name(number, names, side) for number in numbers.tolist()]
     return Atlas.from_labels("", regions, labels, numbers.tolist())

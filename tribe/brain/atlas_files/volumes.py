@@ -13,7 +13,7 @@ from tribe.brain.atlas import Atlas, Region
 from tribe.brain.atlas_files import label_lists, labels
 from tribe.brain.surface import HEMISPHERES, fsaverage5
 from tribe.brain.volume import Grid
-from tribe.core.errors import TribeError, warn
+from tribe.core.errors import TribeError, prefix_errors, warn
 
 _MIDLINE_MM, _SPILL_SHARE = 8.0, 0.1
 # In an atlas of 1,000 parcels, half of all neighbouring vertices share their label.
@@ -29,10 +29,12 @@ def read_volume(path: Path, label_list: Path | None) -> Atlas:
             )
         volume = np.asanyarray(image.dataobj).reshape(grid.shape)
         numbers = _numbers_in(volume)
-        values = _sample(volume, grid)
-        _check_parcels(values)
+        values = _without_spill(_sample(volume, grid))
     names = label_lists.read_label_list(label_list, numbers) if label_list else {}
-    left, right = (labels.hemisphere_atlas(values[part], names, side) for side, part in HEMISPHERES.items())
+    with prefix_errors(path):
+        left, right = (
+            labels.hemisphere_atlas(values[part], names, side) for side, part in HEMISPHERES.items()
+        )
     atlas = left.followed_by(right)
     if not atlas.regions:
         raise TribeError(
@@ -64,11 +66,12 @@ def _numbers_in(volume: NDArray[np.generic]) -> list[int]:
 def _sample(volume: NDArray[np.generic], grid: Grid) -> NDArray[np.int64]:
     """Return each vertex's label. It is 0 on the medial wall and outside the grid."""
     surface = fsaverage5()
-    is_used = surface.cortex & grid.contains(surface.coordinates)
-    indices = np.rint(apply_affine(np.linalg.inv(grid.affine), surface.coordinates[is_used])).astype(np.intp)
-    values = np.zeros(len(is_used), np.int64)
-    values[is_used] = labels.as_label_numbers(volume[tuple(indices.clip(0, np.array(grid.shape) - 1).T)])
-    return _without_spill(values.clip(0))
+    positions = apply_affine(np.linalg.inv(grid.affine), surface.coordinates)
+    voxels = np.rint(positions).clip(0, np.array(grid.shape) - 1).astype(np.intp)
+    values = labels.as_label_numbers(volume[tuple(voxels.T)]).clip(0)
+    values[~(surface.cortex & grid.contains(surface.coordinates))] = 0
+    _check_parcels(values, voxels)
+    return values
 
 
 def _without_spill(values: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -83,10 +86,11 @@ def _without_spill(values: NDArray[np.int64]) -> NDArray[np.int64]:
     return values
 
 
-def _check_parcels(values: NDArray[np.int64]) -> None:
+def _check_parcels(values: NDArray[np.int64], voxels: NDArray[np.intp]) -> None:
     """Raise for whole numbers that are not labels, such as probabilities in per cent or a T1 image."""
-    first, second = values[fsaverage5().triangles[:, :2]].T
-    is_equal = (first == second)[(first > 0) & (second > 0)]
+    first, second = fsaverage5().triangles[:, :2].T
+    is_compared = (values[first] > 0) & (values[second] > 0) & (voxels[first] != voxels[second]).any(axis=1)
+    is_equal = (values[first] == values[second])[is_compared]
     if len(is_equal) >= _MIN_NEIGHBOURS and is_equal.mean() < _MIN_SHARE_OF_EQUAL_NEIGHBOURS:
         raise TribeError(
             "its values change from each vertex to the next, as in a probabilistic map or an anatomical "
