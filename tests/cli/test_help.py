@@ -28,7 +28,7 @@ def test_the_commands_are_grouped(help_of):
     panels = re.findall(r"─ ([\w ]+) ─+.\n((?:│.*\n)+)", help_of())
     assert [(title, re.findall(r"│ (\w+)", rows)) for title, rows in panels if title != "Options"] == [
         ("Predict", ["predict", "extract", "export", "experiment"]),
-        ("Understand", ["contrast", "regions"]),
+        ("Understand", ["contrast", "summarize", "regions"]),
         ("Your own fMRI", ["score"]),
         ("Set up", ["demo", "doctor", "weights", "cache"]),
     ]
