@@ -109,6 +109,12 @@ def test_onset_is_the_mean_of_the_seconds_that_a_trial_covers():
     assert (found["a"].ravel().tolist(), found["b"].ravel().tolist()) == ([10, 21], [30.5, 40])
 
 
+def test_a_text_without_a_duration_lasts_as_long_as_in_a_composed_run():
+    events = events_for("aabb", text=["one two three four five", "b", "c", "d"]) | {"duration": [None] * 4}
+    found = responses(tribe.glm(Prediction(np.arange(60.0)[:, None]), events, "a - b", estimate="onset"))
+    assert found["a"].ravel().tolist() == [16.5, 24]
+
+
 def test_repeats_and_copies_of_a_stimulus_count_once(tmp_path):
     for name, content in {"a": "1", "copy": "1", "b": "2", "c": "3", "d": "4"}.items():
         (tmp_path / name).write_text(content)
@@ -140,6 +146,7 @@ def test_conditions_that_share_stimuli():
         (events_for("abab", period=0.5) | {"duration": [0.5] * 4}, "onset", "cannot be told apart"),
         (events_for("abab", period=30), "glm", "row 0: the condition 'a' has one stimulus within 4 to 57 s"),
         (events_for("abab") | {"duration": [1, None, 1, 1]}, "glm", "row 1: it has no duration"),
+        (events_for("ababA"), "glm", "rows 0 and 4 have the conditions .a. and .A."),
         (events_for([None] * 4), "glm", "trial_type"),
         (events_for("abab"), "peak", "estimate 'peak'"),
     ],

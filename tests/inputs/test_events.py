@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tribe import TribeError, TribeWarning
-from tribe.inputs.events.folders import design_from_folder
 from tribe.inputs.events.reading import is_events_table, read_events
+from tribe.inputs.folder_designs import design_from_folder
 
 CLEAN = (
     "onset\tduration\ttrial_type\tstim_file\n"

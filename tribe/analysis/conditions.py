@@ -1,6 +1,7 @@
 """Test contrasts between the conditions of a run, across its distinct stimuli."""
 
 import reprlib
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -117,6 +118,7 @@ class ContrastPlan:
         with prefix_errors(design):
             if unknown := [trial.row for trial in trials if trial.duration is None]:
                 raise TribeError(f"row {unknown[0]}: it has no duration; give one in seconds")
+            _check_spellings(trials)
             conditions = _group_by_stimulus(trials)
             tests = cls(design, trials, conditions, _parse_all(contrasts, list(conditions)), estimate, fdr)
             for name, weights in tests.contrasts.items():
@@ -213,6 +215,18 @@ class FittedPlan:
                 analysis={"Estimate": self.plan.estimate},
             )
         return results
+
+
+def _check_spellings(trials: Sequence[Trial]) -> None:
+    """Raise for names such as `Faces` and `faces`. A slip would silently take trials out of a condition."""
+    firsts: dict[str, Trial] = {}
+    for trial in (trial for trial in trials if trial.condition):
+        folded = unicodedata.normalize("NFKC", trial.condition or "").casefold().rstrip(".")
+        if (first := firsts.setdefault(folded, trial)).condition != trial.condition:
+            raise TribeError(
+                f"rows {first.row} and {trial.row} have the conditions {first.condition!r} and "
+                f"{trial.condition!r}; spell them alike, or give them clearly different names"
+            )
 
 
 def _group_by_stimulus(trials: Sequence[Trial]) -> Conditions:

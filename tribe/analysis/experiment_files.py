@@ -102,7 +102,7 @@ def write_design(design: Design, destination: Path, path: Path) -> None:
             trial.onset,
             "n/a" if trial.duration is None else trial.duration,
             _guarded(trial.condition),
-            _guarded(trial.file and _relative_name(trial.file, folder)),
+            _guarded(_relative_name(trial.file, folder) if trial.file else None),
             _guarded(" ".join((trial.text or "").split())),
             marks.DESIGN_VERSION,
         ]

@@ -18,10 +18,10 @@ from tribe.core.files import PathName, as_path
 from tribe.core.progress import long_step
 from tribe.core.writing import Writer
 from tribe.inputs.composing import ComposedRun, compose_run
-from tribe.inputs.events.folders import design_from_folder
 from tribe.inputs.events.lengths import is_text_file
 from tribe.inputs.events.reading import read_events
 from tribe.inputs.events.trials import Design
+from tribe.inputs.folder_designs import design_from_folder
 from tribe.inputs.opening import ReadOptions
 from tribe.outputs.formats import tables
 from tribe.outputs.options import SaveOptions

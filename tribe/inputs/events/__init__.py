@@ -1,1 +1,1 @@
-"""Read the design of an experiment: an events table, or a folder with a subfolder for each condition."""
+"""Read the trials of an experiment from an events table."""
