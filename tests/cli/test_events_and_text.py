@@ -32,12 +32,14 @@ def test_a_run_is_done_again_when_a_trials_file_changes(run):
     (_, first), (was_current, _) = result(), result()
     Image.fromarray(grey(9)).save("pictures/events.png")
     is_current, changed = result()
-    assert was_current and not is_current and not np.allclose(first, changed)
+    assert (was_current, is_current) == (True, False)
+    assert not np.allclose(first, changed)
 
 
 def test_a_folders_events_tables_are_skipped_unless_they_are_asked_for(run):
     result = run("predict", "designs", "-o", "out/")
-    assert result.status == 2 and "Skipping 1 events table" in result.err
+    assert result.status == 2
+    assert "Skipping 1 events table" in result.err
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,8 @@ def test_a_folders_events_tables_are_skipped_unless_they_are_asked_for(run):
 def test_bad_input_is_refused_before_a_model_loads(run, monkeypatch, arguments, message):
     monkeypatch.delattr(LoadOptions, "load_predictor")
     result = run("predict", *arguments.split())
-    assert result.status == 2 and message in " ".join(result.err.split())
+    assert result.status == 2
+    assert message in " ".join(result.err.split())
 
 
 def test_text_gives_what_a_text_file_does(run):

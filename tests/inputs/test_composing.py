@@ -57,7 +57,8 @@ def test_pictures_may_follow_each_other_at_once(compose):
     assert [trial.duration for trial in run.design.trials] == [0.2, 0.2, 2, 20]
     assert (run.stimulus.duration, run.stimulus.modalities) == (31, ("video",))
     first, copy, film, rest = run.identities
-    assert (first == copy != film) and rest is None
+    assert first == copy != film
+    assert rest is None
 
 
 def test_text_is_timed_by_its_row(compose):

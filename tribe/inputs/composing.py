@@ -173,14 +173,7 @@ def _compose(design: Design, parts: list[Part], duration: float, wanted: list[st
     )
     table = [design.path] if design.path and design.path.is_file() else []
     files = dict.fromkeys([*table, *(path for part in parts for path in part.stimulus.files)])
-    timeline = [
-        (
-            part.onset,
-            part.duration,
-            [each.source.sha256 for each in (part.stimulus, *part.stimulus.candidates)],
-        )
-        for part in parts
-    ]
+    timeline = [(part.onset, part.duration, _hashes_of(part.stimulus)) for part in parts]
     name = name_as_text(design.path.absolute().name) if design.path else str(design)
     is_paced = any((part.stimulus.words_from or "").endswith(FIXED_PACE_NOTE) for part in worded)
     return RawStimulus(
@@ -195,6 +188,10 @@ def _compose(design: Design, parts: list[Part], duration: float, wanted: list[st
         parts=tuple(worded) if is_pending else (),
         stamps={path: stamp for part in parts for path, stamp in part.stimulus.stamps.items()},
     )
+
+
+def _hashes_of(stimulus: RawStimulus) -> list[str]:
+    return [stimulus.source.sha256, *(each.source.sha256 for each in stimulus.candidates)]
 
 
 def _hash(value: object) -> str:
