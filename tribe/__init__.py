@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tribe.core.errors import TribeError, TribeWarning
     from tribe.core.series import Provenance
     from tribe.features import Features
+    from tribe.inputs.in_memory.stimulus import Stimulus
     from tribe.model import Model, Outcome, load
     from tribe.prediction import Prediction, load_prediction
 
@@ -35,6 +36,7 @@ __all__ = [
     "Prediction",
     "Provenance",
     "Score",
+    "Stimulus",
     "TribeError",
     "TribeWarning",
     "atlas",
@@ -55,6 +57,7 @@ _MODULE_OF = {
     "Prediction": "tribe.prediction",
     "Provenance": "tribe.core.series",
     "Score": "tribe.analysis.scores",
+    "Stimulus": "tribe.inputs.in_memory.stimulus",
     "TribeError": "tribe.core.errors",
     "TribeWarning": "tribe.core.errors",
     "atlas": "tribe.brain.lookup",

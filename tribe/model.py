@@ -17,7 +17,8 @@ from tribe.core.words import Words
 from tribe.engine import pipeline
 from tribe.engine.loading import LoadOptions, weights_or_default
 from tribe.features import Features
-from tribe.inputs.opening import ReadOptions, StimulusLike, list_stimuli, require_raw
+from tribe.inputs.in_memory.stimulus import Stimulus
+from tribe.inputs.opening import DataFrame, ReadOptions, StimulusLike, list_stimuli, require_raw
 from tribe.prediction import Prediction
 
 if TYPE_CHECKING:
@@ -162,6 +163,7 @@ class Model:
         words: Words | None = None,
         language: str | None = None,
         duration: float | None = None,
+        stimuli: PathName | None = None,
         align: bool = True,
         ablate: bool = False,
         tiling: str = "seamless",
@@ -172,18 +174,20 @@ class Model:
 
         Parameters
         ----------
-        stimulus : str, Path, Features or mapping
-            Any file that `extract` takes, a feature file, a `tribe.Features`, or a mapping from modality to
+        stimulus : str, Path, Stimulus, DataFrame, Features or mapping
+            Anything that `extract` takes, a feature file, a `tribe.Features`, or a mapping from modality to
             an array of shape (groups, width, steps) or to its file.
         subject : int or str, optional
             An index or name, if the weights have individuals. The default is the average subject.
         modalities : str or list of str, optional
             As in `extract`.
-        words : str, Path or list of (text, start, duration), optional
+        words : str, Path, DataFrame or list of (text, start, duration), optional
             As in `extract`.
         language : str, optional
             As in `extract`.
         duration : float, optional
+            As in `extract`.
+        stimuli : str or Path, optional
             As in `extract`.
         align : bool
             As in `extract`.
@@ -212,7 +216,8 @@ class Model:
         """
         options = self._check_options(subject, modalities, ablate, tiling, fast)
         with forks.ModelAtWork():
-            opened = ReadOptions(options.modalities, words, language, duration, align).open_alone(stimulus)
+            reading = ReadOptions(options.modalities, words, language, duration, align, stimuli)
+            opened = reading.open_alone(stimulus)
             return self._predictor.predict(opened, options, report_to(progress))
 
     def predict_many(
@@ -232,7 +237,7 @@ class Model:
 
         Parameters
         ----------
-        stimuli : iterable of str, Path, Features or mapping
+        stimuli : iterable of str, Path, Stimulus, DataFrame, Features or mapping
             Anything that `predict` takes, and folders, which stand for the stimuli in them.
         subject : int or str, optional
             As in `predict`.
@@ -278,12 +283,13 @@ class Model:
 
     def extract(
         self,
-        stimulus: PathName,
+        stimulus: PathName | Stimulus | DataFrame,
         *,
         modalities: str | Iterable[str] | None = None,
         words: Words | None = None,
         language: str | None = None,
         duration: float | None = None,
+        stimuli: PathName | None = None,
         align: bool = True,
         tiling: str = "seamless",
         fast: bool = False,
@@ -293,18 +299,22 @@ class Model:
 
         Parameters
         ----------
-        stimulus : str or Path
-            A video, a sound, a still image, a plain text or a timed transcript.
+        stimulus : str, Path, Stimulus or DataFrame
+            A video, a sound, a still image, a plain text, a timed transcript, a `tribe.Stimulus`, or a BIDS
+            events table with a `stim_file` column. A table may be a DataFrame.
         modalities : str or list of str, optional
             Which of `text`, `audio` and `video` to use, such as `"audio,video"`. The default is all that the
             stimulus has.
-        words : str, Path or list of (text, start, duration), optional
+        words : str, Path, DataFrame or list of (text, start, duration), optional
             A timed transcript, with times in seconds. The default is a transcript with the stimulus's name
             beside it, or else speech recognition.
         language : str, optional
             The spoken language, as a code or an English name. By default it is detected.
         duration : float, optional
             The seconds for which a still image is shown. Images need it, and other stimuli refuse it.
+        stimuli : str or Path, optional
+            The folder in which an events table's `stim_file` is looked up. The default is the table's folder,
+            and then its data set's `stimuli/`.
         align : bool
             Time the words of subtitles by the speech, which needs Whisper. With False, each subtitle's time
             is shared out among its words, which can be a second off.
@@ -327,7 +337,7 @@ class Model:
         (2.0, 4)
         """
         check_choice("tiling", tiling, TILINGS)
-        reading = ReadOptions(parse_modalities(modalities), words, language, duration, align)
+        reading = ReadOptions(parse_modalities(modalities), words, language, duration, align, stimuli)
         with forks.ModelAtWork():
             features = self._predictor.extract(
                 require_raw(reading.open_alone(stimulus)), ExtractOptions(tiling, fast), report_to(progress)
@@ -342,6 +352,7 @@ class Model:
         words: Words | None = None,
         language: str | None = None,
         duration: float | None = None,
+        stimuli: PathName | None = None,
         align: bool = True,
         tiling: str = "seamless",
         fast: bool = False,
@@ -354,15 +365,17 @@ class Model:
 
         Parameters
         ----------
-        stimulus : str, Path, Features or mapping
+        stimulus : str, Path, Stimulus, DataFrame, Features or mapping
             As in `predict`.
         modalities : str or list of str, optional
             As in `extract`.
-        words : str, Path or list of (text, start, duration), optional
+        words : str, Path, DataFrame or list of (text, start, duration), optional
             As in `extract`.
         language : str, optional
             As in `extract`.
         duration : float, optional
+            As in `extract`.
+        stimuli : str or Path, optional
             As in `extract`.
         align : bool
             As in `extract`.
@@ -390,7 +403,8 @@ class Model:
             report_to(progress),
         )
         with forks.ModelAtWork():
-            opened = ReadOptions(options.modalities, words, language, duration, align).open_alone(stimulus)
+            reading = ReadOptions(options.modalities, words, language, duration, align, stimuli)
+            opened = reading.open_alone(stimulus)
             return self._predictor.embed(self._predictor.to_windows(opened, options, report), report)
 
     def experiment(
