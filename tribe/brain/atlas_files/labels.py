@@ -68,9 +68,8 @@ def hemisphere_atlas(values: NDArray[np.int64], names: Mapping[int, str], side: 
     """Build one hemisphere's atlas from the label number of each vertex."""
     numbers, labels = np.unique(values, return_inverse=True)
     sides = np.array([split_side(names.get(number, ""))[0] for number in numbers.tolist()])[labels]
-    if np.count_nonzero((sides != side) & (sides != "")) > max(
-        np.count_nonzero(sides == side), _MAX_STRAY_VERTICES
-    ):
+    n_own, n_other = int((sides == side).sum()), int(((sides != side) & (sides != "")).sum())
+    if n_other > max(n_own, _MAX_STRAY_VERTICES):
         raise TribeError(
             f"its {'left' if side == 'L' else 'right'} hemisphere has labels that are named for the other "
             "side; check that left and right are not swapped"

@@ -27,7 +27,7 @@ WIDTH, HEIGHT, UNIT, MARGIN = 1280, 720, 15, 40
 _VIDEO_RATE, _PLAIN_RATE = 24, 12  # frames a second, with and without a video beside the brain
 # Boxes are (left, top, width, height), in pixels.
 _SCREEN = (MARGIN, 110, 600, 380)  # for the stimulus
-_BRAIN_BESIDE, _BRAIN_ALONE = (660, 95, 590, 460), (MARGIN, 95, WIDTH - 2 * MARGIN, 400)  # for the brain
+_BRAIN_BESIDE, _BRAIN_ALONE = (660, 95, 590, 448), (MARGIN, 95, WIDTH - 2 * MARGIN, 400)  # for the brain
 _CHART = (MARGIN + 35, 590, 930, 95)
 _CAPTION_TOP, _CAPTION_HEIGHT = 512, 36
 _LEGEND_COLUMNS, _LEGEND_ROW_HEIGHT, _LEGEND_ROWS = 3, 18, 2  # further rows take room from above

@@ -31,6 +31,10 @@ def write(context: WriteContext, path: Path | IO[bytes]) -> None:
     if has_time and index is not None and series.is_near_edge(series.times[index]):
         label, listing = f"{label}*", listing._replace(notes=[EDGE_NOTE])
     canvas = Canvas((WIDTH, HEIGHT if has_time else HEIGHT_OF_A_MAP), UNIT)
+    if has_time:
+        listing = listing._replace(
+            title=f"{listing.title}, whole {'excerpt' if series.excerpt else 'stimulus'}"
+        )
     table = _Table(canvas, listing, has_time)
     left, top, width, height = BRAIN_BOX
     placements = raster.arrange_views((left, top, width - table.widening, height), side_by_side=False)
@@ -85,8 +89,7 @@ class _Table:
     def draw(self) -> None:
         canvas, listing, left = self._canvas, self._listing, PANEL_LEFT - self.widening
         if listing.responses:
-            title = listing.title + (", whole stimulus" if self._has_time else "")
-            canvas.text(left, _TABLE_TOP - 35, title, max_width=WIDTH - left)
+            canvas.text(left, _TABLE_TOP - 35, listing.title, max_width=WIDTH - left)
             for x, (heading, cells) in zip(self._columns, listing.short_columns.items(), strict=True):
                 canvas.text(x, _TABLE_TOP, heading, anchor="rm")
                 for y, cell in zip(self._rows, cells, strict=False):
