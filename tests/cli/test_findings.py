@@ -40,7 +40,8 @@ def deep_weights(tmp_path_factory):
 
 def test_the_terminal_names_the_strongest_regions_and_their_peaks(run, shared):
     result = run("export", shared / "real/pred_speech_video.npz", "-o", "a.tsv", "--json")
-    assert re.search(r"strongest regions \(hcp\).*\n +STSdp +\+0\.4664 +\+0\.998 +5 s\n +A5 ", result.err)
+    first_row = r"STSdp +dorsal posterior superior temporal sulcus +\+0\.4664 +\+0\.998 +5 s"
+    assert re.search(rf"strongest regions \(hcp\).*\n +{first_row}\n +A5 ", result.err)
     assert json.loads(result.out)["results"][0]["strongest"][0]["peak_time"] == 5
 
 

@@ -64,7 +64,7 @@ def test_the_terminal_the_pictures_and_the_table_rank_alike(run, drawn):
 
 def test_small_values_get_enough_digits(run):
     np.save("small.npy", 1e-5 * HCP.labels[None].astype(np.float32))
-    means = re.findall(r"^  \S+ +(\+\S+)", run("export", "small.npy", "-o", "a.tsv").err, re.MULTILINE)
+    means = re.findall(r"^  \S.*?   (\+\S+)", run("export", "small.npy", "-o", "a.tsv").err, re.MULTILINE)
     assert len(set(means)) == len(means) == 8
 
 
