@@ -134,10 +134,10 @@ def test_a_gif_is_a_video_unless_it_has_one_frame(tmp_path):
     first.save(tmp_path / "still.gif")
     moving, still = map(ReadOptions(duration=5).open_listed, Discovery().stimuli([tmp_path]))
     assert (moving.duration, still.duration, still.picture.is_still) == (2, 5, True)
-    assert [number_shown(clip[-1]) for clip in clips_of(moving.path)] == [8, 8, 12, 12]
-    assert number_shown(thumbnail(still.path)) == 4
+    assert [number_shown(clip[-1]) for clip in clips_of(moving.source.paths[0])] == [8, 8, 12, 12]
+    assert number_shown(thumbnail(still.source.paths[0])) == 4
     with pytest.raises(TribeError, match="--duration 3"):
-        open_stimulus(still.path)
+        open_stimulus(still.source.paths[0])
 
 
 def test_the_sound_track_that_can_be_decoded_is_chosen():
