@@ -20,6 +20,8 @@ def test_the_tutorial_runs(run, monkeypatch, media_weights, files, capsys):
     nibabel.save(nibabel.Nifti1Image(volumes, affine), "bold.nii.gz")
 
     text = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
+    text, n_shortened = re.subn(r"(bread chair cloud)[ a-z]+", r"\1", text)  # three words are enough here
+    assert n_shortened == 1
     blocks, printed = re.findall(r"```(sh|python)\n(.*?)```", text, re.S), ""
     assert len(blocks) >= 8
     for language, block in blocks:
