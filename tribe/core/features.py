@@ -48,6 +48,7 @@ class Features:
     video_tiling: str | None = None  # whether the video's clips looked back across chunks; None if unknown
     fast_error: Mapping[str, float] | None = None
     media_sha256: str | None = None  # of the video, sound or image that they were extracted from
+    framing: str | None = None  # how much of the picture the video's features saw; None if unknown
 
     def __post_init__(self) -> None:
         if not self.arrays:
@@ -66,6 +67,14 @@ class Features:
     def inputs(self) -> tuple[Path, ...]:
         """The files that the features came from."""
         return self.source.paths if self.source else ()
+
+    def check_framing(self, framing: str, modalities: Iterable[str]) -> None:
+        """Raise if the whole picture is asked for, and the video's features were not extracted that way."""
+        if framing == "whole" and "video" in modalities and self.framing != framing:
+            raise TribeError(
+                "its video features were not extracted with --framing whole, which cannot be applied "
+                "afterwards; extract them again with it, or leave it out"
+            )
 
     def save(self, path: PathName, *, force: bool = False) -> None:
         """Write a feature file, which `Model.predict` and `tribe predict` take as a stimulus.
@@ -117,6 +126,7 @@ def feature_writer(features: Features, path: Path) -> Writer:
         video_tiling=features.video_tiling,
         fast_error=features.fast_error,
         media_sha256=features.media_sha256,
+        framing=features.framing,
     )
     return lambda temporary: write(temporary, arrays, record)
 

@@ -11,6 +11,7 @@ PRECISIONS = ("auto", "fp32", "fp16", "bf16", "fp8")
 ATLASES = ("hcp", "hcp22", "desikan", "yeo7", "yeo17", "schaefer100", "schaefer200", "schaefer400")
 NIFTI_DTYPES = ("float32", "int16")
 TILINGS = ("seamless", "reference")
+FRAMINGS = ("centre", "whole")
 CLOCKS = ("stimulus", "scanner")
 # Close to large-v3, which transcribed the training data, at half its size and a fraction of its time.
 SPEECH_MODEL = "openai/whisper-large-v3-turbo"
@@ -21,6 +22,7 @@ class ExtractOptions(NamedTuple):
 
     tiling: str = TILINGS[0]
     fast: bool = False
+    framing: str = FRAMINGS[0]
 
 
 class PredictOptions(NamedTuple):
@@ -31,10 +33,11 @@ class PredictOptions(NamedTuple):
     ablate: bool = False
     tiling: str = TILINGS[0]
     fast: bool = False
+    framing: str = FRAMINGS[0]
 
     @property
     def extracting(self) -> ExtractOptions:
-        return ExtractOptions(self.tiling, self.fast)
+        return ExtractOptions(self.tiling, self.fast, self.framing)
 
 
 def check_choice(name: str, value: str, choices: Iterable[str]) -> None:

@@ -74,6 +74,8 @@ class Provenance:
     fast_error : dict of str to float, or None
         For each modality that was approximated, the RMS error of a sample of its features, as a fraction of
         their variation over time.
+    framing : str or None
+        `centre` if the model saw the picture's central square, or `whole` if it saw all of it.
 
     Examples
     --------
@@ -100,6 +102,7 @@ class Provenance:
     video_tiling: str | None = None
     fast: bool | None = None
     fast_error: dict[str, float] | None = field(default=None, hash=False)
+    framing: str | None = None
 
     def __post_init__(self) -> None:
         check_fast_error(self.fast_error)
@@ -154,6 +157,7 @@ class Provenance:
             common,
             stimulus=", ".join(dict.fromkeys(filter(None, (self.stimulus, other.stimulus)))) or None,
             fast_error=largest or None,
+            framing="whole" if "whole" in (self.framing, other.framing) else common.framing,
             extractors=common.extractors or next(iter(in_fp8), None),
         )
 

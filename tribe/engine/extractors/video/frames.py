@@ -47,18 +47,33 @@ def frame_numbers(track: PictureTrack, chunk: Chunk, tiling: str) -> FrameNumber
     return track.numbers_at(chunk.start + np.maximum(earliest, clip_offsets(chunk)))
 
 
-def resize_and_crop(rgb: Pixels, crop: int) -> HashedPixels:
-    """Resize a frame and cut out its centre. Every picture, from any track, is prepared here.
+def resize_and_crop(rgb: Pixels, crop: int, framing: str = "centre") -> HashedPixels:
+    """Turn a frame into the square that the encoder reads. Every picture, from any track, comes here."""
+    pixels = _whole_on_black(rgb, crop) if framing == "whole" else _central_square(rgb, crop)
+    return HashedPixels(pixels, hashlib.sha256(pixels.data).digest())
 
-    The resize must stay in 8 bits, or the features change.
-    """
+
+def _central_square(rgb: Pixels, crop: int) -> Pixels:
+    """Cut out the centre as training did. That loses a border on all four sides, even of a square."""
     rgb, short = middle_of_strip(rgb), crop * 256 // 224
     height, width = (short * side // min(rgb.shape[:2]) for side in rgb.shape[:2])
-    image = torch.from_numpy(np.require(rgb, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
-    resized = F.interpolate(image, (height, width), mode="bilinear", antialias=True)[0].permute(1, 2, 0)
     top, left = (height - crop) // 2, (width - crop) // 2
-    pixels = np.ascontiguousarray(resized.numpy()[top : top + crop, left : left + crop])
-    return HashedPixels(pixels, hashlib.sha256(pixels.data).digest())
+    return np.ascontiguousarray(_resize(rgb, height, width)[top : top + crop, left : left + crop])
+
+
+def _whole_on_black(rgb: Pixels, crop: int) -> Pixels:
+    """Fit the frame's longer side to the square, and leave the rest black."""
+    height, width = (max(1, round(crop * side / max(rgb.shape[:2]))) for side in rgb.shape[:2])
+    top, left = (crop - height) // 2, (crop - width) // 2
+    pixels = np.zeros((crop, crop, 3), np.uint8)
+    pixels[top : top + height, left : left + width] = _resize(rgb, height, width)
+    return pixels
+
+
+def _resize(rgb: Pixels, height: int, width: int) -> Pixels:
+    """The resize must stay in 8 bits, or the features change."""
+    image = torch.from_numpy(np.require(rgb, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
+    return F.interpolate(image, (height, width), mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
 
 
 def stack_clip(frames: list[HashedPixels]) -> HashedPixels:
@@ -67,7 +82,9 @@ def stack_clip(frames: list[HashedPixels]) -> HashedPixels:
 
 
 @contextmanager
-def open_clips(track: PictureTrack, numbers: FrameNumbers, crop: int) -> Iterator[Iterator[HashedPixels]]:
+def open_clips(
+    track: PictureTrack, numbers: FrameNumbers, crop: int, framing: str = "centre"
+) -> Iterator[Iterator[HashedPixels]]:
     """Start decoding at once, and give an iterator with one clip for each row of frame numbers.
 
     The rows must be in order of time. One thread decodes, several resize, and one stacks the clips.
@@ -75,7 +92,7 @@ def open_clips(track: PictureTrack, numbers: FrameNumbers, crop: int) -> Iterato
     stop, n_threads = threading.Event(), min(_MAX_THREADS, core_count())
 
     def prepare(frame: Frame) -> tuple[int, HashedPixels]:
-        return frame.number, resize_and_crop(frame.load(), crop)
+        return frame.number, resize_and_crop(frame.load(), crop, framing)
 
     def bytes_needed(frame: Frame) -> int:
         return _BYTES_PER_PIXEL * frame.n_pixels

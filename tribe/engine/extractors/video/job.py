@@ -55,13 +55,15 @@ class VideoJob:
         self._backbone, self._groups, self._pool = backbone, groups, pool
         self.need, self._crop = Need(backbone, ClipEncoder), backbone.size("crop_size")
         # A still image has no seams, and only one clip.
-        self._tiling, self._is_fast = ("reference", False) if self._track.is_still else options
+        self._tiling = "reference" if self._track.is_still else options.tiling
+        self._is_fast, self._framing = options.fast and not self._track.is_still, options.framing
         self.error: float | None = None  # of the approximation, once `run` has made one
         self._cache = cache.scope(
             backbone,
             pool.runtime.video_precision,
             groups,
             *self._track.key,
+            *(["whole frame"] if self._framing == "whole" else []),
             check=stimulus.check_unchanged,
         )
         self._was_misread = functools.cache(self._track.was_misread)
@@ -81,7 +83,9 @@ class VideoJob:
         self._clips: Iterable[frames.HashedPixels] = []
         if self._to_encode:
             numbers = np.stack(list(self._to_encode.values()))
-            self._clips = stack.enter_context(frames.open_clips(self._track, numbers, self._crop))
+            self._clips = stack.enter_context(
+                frames.open_clips(self._track, numbers, self._crop, self._framing)
+            )
 
     def run(self, progress: Progress) -> Array:
         """Return the features, (groups, width, steps)."""
