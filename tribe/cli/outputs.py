@@ -19,6 +19,8 @@ from tribe.outputs.names import files_of, name_in_folder
 from tribe.outputs.options import SaveOptions
 from tribe.outputs.registry import FORMATS, format_of
 
+_NEED_A_FORMAT = ("grid", "dtype", "clock", "tr", "vmax", "moment", "style", "views", "threshold", "title")
+
 
 @dataclass(frozen=True)
 class Outputs:
@@ -67,7 +69,7 @@ class Outputs:
         given: dict[str, Any] = {name: None if value == [] else value for name, value in vars(flags).items()}
         options = SaveOptions.parse(**given, force=force)
         used = {name for path in (*self.paths_for("a"), *also_writes) for name in format_of(path).options}
-        for name in options.non_default(("grid", "dtype", "clock", "tr", "vmax", "moment")).keys() - used:
+        for name in sorted(options.non_default(_NEED_A_FORMAT).keys() - used):
             flag = ("like" if flags.like else "resolution") if name == "grid" else name
             suffixes = ", ".join(file_format.suffix for file_format in FORMATS if name in file_format.options)
             raise TribeError(f"--{flag} is for {suffixes}, and no output is such a file; leave it out")

@@ -87,7 +87,7 @@ def check_sizes(paths: Iterable[Path], n_time_points: int, space: Space, options
 
 def check_values(path: Path, context: WriteContext) -> None:
     """Raise unless the series can be written to this file. These checks need the series itself."""
-    file_format, series, moment = format_of(path), context.series, context.options.moment
+    file_format, series = format_of(path), context.series
     with prefix_errors(path):
         if file_format.kind != "array":
             context.check_finite()
@@ -96,10 +96,12 @@ def check_values(path: Path, context: WriteContext) -> None:
         if file_format.suffix == ".mp4" and series.is_map:
             raise TribeError("a single map makes no movie; write .png or .html")
         end = series.start + series.seconds
-        if file_format.suffix == ".png" and isinstance(moment, float) and not series.start <= moment < end:
-            raise TribeError(
-                f"there is no moment at {moment:g} s; the prediction runs from {series.start:g} to {end:g} s"
-            )
+        for time in context.options.moment_times if "moment" in file_format.options else ():
+            if not series.start <= time < end:
+                raise TribeError(
+                    f"there is no moment at {time:g} s; the prediction runs from {series.start:g} to "
+                    f"{end:g} s"
+                )
     if file_format.suffix == ".npy":
         check_replaceable(path, lambda path: _reason_to_keep_npy(path, series), context.options.force)
 

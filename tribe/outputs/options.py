@@ -4,6 +4,7 @@ import functools
 import hashlib
 import math
 import os
+import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
@@ -28,8 +29,14 @@ from tribe.core.options import ATLASES, CLOCKS, NIFTI_DTYPES, check_choice
 from tribe.core.progress import long_step
 from tribe.core.series import check_tr
 from tribe.core.spaces import N_VOXELS, WHOLE_BRAIN, Space
+from tribe.core.text import name_as_text
 
-MAX_DRAWN_REGIONS = 20
+MAX_DRAWN_REGIONS, MAX_MOMENTS, MAX_TITLE_LENGTH = 20, 12, 300
+STYLES = ("screen", "paper")
+VIEWS = ("lateral", "medial", "ventral", "dorsal", "anterior", "posterior")
+DEFAULT_VIEWS = VIEWS[:3]
+
+Moment = str | float | tuple[float, ...]  # `peak`, `mean`, a time, or several rising times
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +50,16 @@ class SaveOptions:
     regions: tuple[str, ...] = ()
     subcortex: Subcortex | None = None
     vmax: float | None = None
-    moment: float | str = "peak"
+    moment: Moment = "peak"
     inputs: tuple[Path, ...] = ()  # the files that were read for these options; no output may replace them
     tr: float | None = None
     with_mask: bool = False
     force: bool = False
     pooled: bool = False
+    style: str | None = None  # None for the format's own
+    views: tuple[str, ...] = DEFAULT_VIEWS
+    threshold: float = 0.0
+    title: str | None = None  # None for the default, and "" for no title
 
     @classmethod
     def parse(
@@ -63,7 +74,11 @@ class SaveOptions:
         pooled: bool = False,
         subcortical_mask: PathName | None = None,
         vmax: float | None = None,
-        moment: float | str | None = None,
+        moment: float | str | Iterable[float] | None = None,
+        style: str | None = None,
+        views: str | Iterable[str] | None = None,
+        threshold: float | None = None,
+        title: str | None = None,
         tr: float | None = None,
         with_mask: bool = False,
         force: bool = False,
@@ -75,6 +90,8 @@ class SaveOptions:
         check_choice("clock", clock := clock or CLOCKS[0], CLOCKS)
         if vmax is not None and not (isinstance(vmax, Real) and 0 < vmax < math.inf):
             raise TribeError(f"vmax is {vmax!r}; it must be a number above zero")
+        if style is not None:
+            check_choice("style", style, STYLES)
         cortical = _parse_atlas(atlas)
         like_file = like.get_filename() if hasattr(like, "get_filename") else like
         files = (like_file, subcortical_mask, *(cortical.files if cortical else ()))
@@ -92,6 +109,10 @@ class SaveOptions:
             bool(with_mask),
             bool(force),
             bool(pooled),
+            style,
+            _parse_views(views),
+            _parse_threshold(threshold, vmax),
+            _parse_title(title),
         )
         if options.regions:  # catch a mistyped name now, before it is known which part of the brain comes
             subcortical = Atlas.from_labels("", list(REGIONS.values()), np.arange(len(REGIONS)))
@@ -101,6 +122,22 @@ class SaveOptions:
     @property
     def cortical_atlas(self) -> Atlas:
         return self.atlas or load_builtin_atlas(ATLASES[0])
+
+    @property
+    def moment_times(self) -> tuple[float, ...]:
+        """The times that `moment` names. There are none for `peak` and `mean`."""
+        if isinstance(self.moment, str):
+            return ()
+        return self.moment if isinstance(self.moment, tuple) else (self.moment,)
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """The options that a methods paragraph reports, although they shape other files."""
+        return self.non_default(("grid", "clock", "tr", "atlas", "regions", "pooled", "threshold"))
+
+    def style_for(self, name: str) -> str:
+        """Return the style of the figure with this file name."""
+        return self.style or ("paper" if name.lower().endswith((".pdf", ".svg")) else "screen")
 
     @property
     def named_regions(self) -> list[str]:
@@ -208,12 +245,52 @@ def _parse_atlas(atlas: AtlasName | None) -> Atlas | None:
     return None if opened is None or opened is load_builtin_atlas(ATLASES[0]) else opened
 
 
-def _parse_moment(moment: float | str | None) -> float | str:
-    if moment is None or moment in ("peak", "mean"):
+def _parse_moment(moment: Any) -> Moment:
+    if moment is None or (isinstance(moment, str) and moment in ("peak", "mean")):
         return moment or "peak"
     try:
-        if 0 <= (seconds := float(moment)) < math.inf:
-            return seconds
-    except (TypeError, ValueError):
-        pass
-    raise TribeError(f"moment {moment!r} is unknown; give peak, mean, or seconds from the start")
+        times = sorted({float(time) for time in _as_list(moment)})
+    except (TypeError, ValueError, OverflowError):
+        times = []
+    if not times or not all(0 <= time < math.inf for time in times):
+        raise TribeError(
+            f"moment {reprlib.repr(moment)} is unknown; give peak, mean, or seconds from the start, such as "
+            "3 or 3,6,9"
+        )
+    if len(times) > MAX_MOMENTS:
+        raise TribeError(f"a figure has room for {MAX_MOMENTS} moments, and {len(times)} are named")
+    return times[0] if len(times) == 1 else tuple(times)
+
+
+def _parse_views(views: Any) -> tuple[str, ...]:
+    if views is None:
+        return DEFAULT_VIEWS
+    names = [str(name).strip().lower() for name in _as_list(views)] or [""]
+    for name in names:
+        check_choice("view", name, VIEWS)
+    return tuple(dict.fromkeys(names))
+
+
+def _parse_threshold(threshold: Any, vmax: float | None) -> float:
+    if threshold is None:
+        return 0.0
+    if not (isinstance(threshold, Real) and 0 <= float(threshold) < math.inf):
+        raise TribeError(f"threshold is {reprlib.repr(threshold)}; it must be a number, zero or above")
+    if vmax is not None and float(threshold) >= vmax:
+        raise TribeError(f"the threshold of {threshold} leaves no colours; give one below vmax, {vmax}")
+    return float(threshold)
+
+
+def _parse_title(title: Any) -> str | None:
+    if title is None:
+        return None
+    if not isinstance(title, str) or len(title) > MAX_TITLE_LENGTH:
+        raise TribeError(f"title is {reprlib.repr(title)}; give text of up to {MAX_TITLE_LENGTH} characters")
+    return " ".join(name_as_text(title).split())
+
+
+def _as_list(value: Any) -> list[Any]:
+    """Return the items of a list or of a text with commas. Anything else is a single item."""
+    if isinstance(value, str):
+        return [*value.split(",")]
+    return list(value) if isinstance(value, Iterable) else [value]

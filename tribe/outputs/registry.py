@@ -34,6 +34,8 @@ def view_writer(module: str) -> Write:
 
 _VOLUME = ("grid", "dtype", "clock", "tr", "subcortex")
 _REGIONS = ("atlas", "regions", "pooled", "subcortex")
+_PICTURE = ("vmax", "title", *_REGIONS)
+_FIGURE = ("moment", "style", "views", "threshold", *_PICTURE)
 FORMATS = (
     Format(".nii.gz", nifti.write_compressed, "volume", _VOLUME, size=0.147),
     Format(".nii", nifti.write_uncompressed, "volume", _VOLUME),
@@ -45,9 +47,11 @@ FORMATS = (
     Format(".dscalar.nii", surfaces.write_dense_scalars, "cifti", ("tr", "subcortex")),
     Format(".tsv", tables.write_series, "table", ("clock", "tr", *_REGIONS), size=0.06),
     Format(".csv", tables.write_series, "table", ("clock", "tr", *_REGIONS), size=0.06),
-    Format(".png", view_writer("picture"), "picture", ("vmax", "moment", *_REGIONS), size=0),
-    Format(".mp4", view_writer("movie"), "picture", ("vmax", *_REGIONS), size=2),
-    Format(".html", view_writer("page"), "picture", ("vmax", *_REGIONS), size=0),
+    Format(".png", view_writer("picture"), "picture", _FIGURE, size=0),
+    Format(".pdf", view_writer("picture"), "picture", _FIGURE, size=0),
+    Format(".svg", view_writer("picture"), "picture", _FIGURE, size=0),
+    Format(".mp4", view_writer("movie"), "picture", _PICTURE, size=2),
+    Format(".html", view_writer("page"), "picture", _PICTURE, size=0),
 )
 # These CIFTI suffixes also end in .nii. They are refused, so that they are not written as NIfTI volumes.
 _OTHER_CIFTI = re.compile(r"\.(ptseries|pscalar|[dp]label|[dp]conn|sdseries)\.nii$")

@@ -9,8 +9,13 @@ LINGER = 1.0  # seconds for which a line stays after its last word
 _MAX_LINE_LENGTH = 44
 
 
-def title(series: Series) -> str:
-    """Return the stimulus's name and the quantity shown. A map or a difference has only the quantity."""
+def title(series: Series, chosen: str | None = None) -> str:
+    """Return the `chosen` title, or else the stimulus's name and the quantity shown.
+
+    A map or a difference has only the quantity.
+    """
+    if chosen is not None:
+        return chosen
     if series.is_map or series.is_difference:
         return str(series.description)
     name = next(iter(series.provenance.stimulus_files), "")
