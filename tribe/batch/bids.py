@@ -23,7 +23,8 @@ from tribe.outputs.registry import format_of
 _DESCRIPTION = "dataset_description.json"
 _SURFACE = "space-fsaverage_den-10k"
 _DENSITY = {"Density": "10,242 vertices in each hemisphere (fsaverage5)"}
-_WITHOUT_SIDECAR = (".npy", ".npz", ".csv", ".png", ".mp4", ".html", ".dscalar.nii", ".surf.gii")
+_FOR_READERS = (".png", ".pdf", ".svg", ".mp4", ".html", ".md")
+_WITHOUT_SIDECAR = (".npy", ".npz", ".csv", *_FOR_READERS, ".dscalar.nii", ".surf.gii")
 # BIDS has no rule yet for time series on surfaces or in tables, so its validator must skip those too.
 _IGNORED = (
     "manifest*.tsv",

@@ -46,7 +46,8 @@ _OUTPUT = option(
     OUTPUT,
     "OUT",
     "A folder, or a file whose suffix picks the format: .nii.gz, .nii, .npy, .npz, .func.gii, .surf.gii, "
-    ".dtseries.nii, .dscalar.nii, .tsv, .csv, .png, .mp4 or .html. Repeat it for several outputs.",
+    ".dtseries.nii, .dscalar.nii, .tsv, .csv, .png, .pdf, .svg, .mp4, .html, or .md for a methods "
+    "paragraph. Repeat it for several outputs.",
     False,
     "--output",
     "-o",
@@ -262,6 +263,25 @@ class MapFlags(RegionFlags):
             _REGIONS, "VALUE", "The end of the colour scale.", "the 99.9th percentile of the absolute values"
         ),
     ] = None
+    threshold: Annotated[
+        float | None, option(_REGIONS, "VALUE", "In figures, leave values closer to zero than this grey.")
+    ] = None
+    views: Annotated[
+        str | None,
+        option(
+            _REGIONS,
+            "LIST",
+            "A figure's views: any of lateral, medial, ventral, dorsal, anterior and posterior.",
+            "lateral,medial,ventral",
+        ),
+    ] = None
+    style: Annotated[
+        str | None,
+        option(_REGIONS, "NAME", "A figure's look: screen or paper.", "screen; paper for .pdf and .svg"),
+    ] = None
+    title: Annotated[
+        str | None, option(_REGIONS, "TEXT", "The title of figures, movies and pages.", "the stimulus's name")
+    ] = None
 
 
 @dataclass
@@ -286,7 +306,8 @@ class SeriesFlags(MapFlags):
         False
     )
     moment: Annotated[
-        str | None, option(_REGIONS, "WHEN", "What a .png shows: peak, mean, or a time in seconds.", "peak")
+        str | None,
+        option(_REGIONS, "WHEN", "What a figure shows: peak, mean, or seconds, such as 3 or 3,6,9.", "peak"),
     ] = None
 
 
