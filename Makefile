@@ -11,7 +11,7 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
-# The real backbones of over 1 GB, 100 killed runs, and the kernels compiled for the remaining cards.
+# The real backbones of over 1 GB, 100 killed runs, and every kernel compiled for all cards.
 test-large: $(VENV)/installed-test
 	$(BIN)/python -m pytest -m large
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import yaml
 from safetensors.torch import save_file
-from scipy.ndimage import gaussian_filter1d
+from scipy.signal import oaconvolve
 
 from seeded import seeded
 from tribe_weights.config import read_config
@@ -109,5 +109,9 @@ def random_features(steps=20, dims=DIMS, seed=0):
 
 def slow_noise(shape, width, seed=0):
     """Return noise of unit variance that is smooth along its last axis."""
-    noise = gaussian_filter1d(np.random.default_rng(seed).standard_normal(shape, np.float32), width)
+    white = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    reach = int(4 * width + 0.5)
+    padded = np.pad(white, [(0, 0)] * (white.ndim - 1) + [(reach, reach)], "symmetric")
+    gaussian = np.exp(-0.5 * (np.arange(-reach, reach + 1, dtype=np.float32) / width) ** 2)
+    noise = oaconvolve(padded, np.array(gaussian, ndmin=white.ndim), "valid", axes=-1)
     return noise / noise.std()

@@ -15,26 +15,27 @@ from tribe_kernels.fused.brain.plans import PLANS, plan_for
 SHARED_MEMORY = {80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 120: 101_376}
 
 
-def large(architecture):
-    return pytest.param(architecture, marks=pytest.mark.large)
+def large(*values):
+    return pytest.param(*values, marks=pytest.mark.large)
 
 
-def compile_report(script, architecture):
+def compile_report(script, *numbers):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, Path(__file__).with_name(script), str(architecture)]
+    command = [sys.executable, Path(__file__).with_name(script), *map(str, numbers)]
     return json.loads(subprocess.check_output(command, env=environment))
 
 
-@pytest.mark.parametrize("architecture", [86, large(90)])  # the ops give all cards but sm_90 the same tiles
-def test_every_op_compiles_and_fits(architecture):
-    for case, kernels in compile_report("compile_ops.py", architecture).items():
+# The ops give all cards but sm_90 the same tiles. All cases take minutes, so the quick run takes every fifth.
+@pytest.mark.parametrize(("architecture", "step"), [(86, 5), large(86, 1), large(90, 1)])
+def test_every_op_compiles_and_fits(architecture, step):
+    for case, kernels in compile_report("compile_ops.py", architecture, step).items():
         assert kernels, case
         for kernel in kernels:
             assert kernel["shared"] <= SHARED_MEMORY[architecture], (case, kernel)
             assert kernel["tensor_cores"] == kernel["products"], (case, kernel)
 
 
-@pytest.mark.parametrize("architecture", [86, 90, *map(large, sorted({*PLANS, 120} - {86, 90}))])
+@pytest.mark.parametrize("architecture", [90, *map(large, sorted({*PLANS, 120} - {90}))])
 def test_every_shipped_plan_compiles_and_fits(architecture):
     report = compile_report("compile_plans.py", architecture)
     assert len(report) == 3

@@ -1,7 +1,5 @@
 """The `tribe` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import gc
-import threading
 from collections.abc import Sequence
 
 _START_UP_SECONDS = 10.0
@@ -29,10 +27,16 @@ def run_program() -> int:
     cycles again and again while they are made, and once more as it exits. That takes most of a second.
     The default returns after start-up, because each decoded file leaves cycles that hold FFmpeg's threads.
     """
-    restore_default = threading.Timer(_START_UP_SECONDS, gc.set_threshold, gc.get_threshold())
-    restore_default.daemon = True
-    gc.set_threshold(100_000)
-    restore_default.start()
+    try:
+        import gc
+        import threading
+
+        restore_default = threading.Timer(_START_UP_SECONDS, gc.set_threshold, gc.get_threshold())
+        restore_default.daemon = True
+        gc.set_threshold(100_000)
+        restore_default.start()
+    except KeyboardInterrupt:
+        return 130
     status = main()
     gc.freeze()
     return status
