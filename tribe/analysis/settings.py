@@ -35,6 +35,12 @@ def _video_precision(member: Member) -> str | None:
     return "fp8" if member.provenance.has_fp8_video else "16 or 32 bits"
 
 
+def _framing(member: Member) -> str | None:
+    """Return None if there is no picture. A file that does not say was made from the central square."""
+    provenance = member.provenance
+    return (provenance.framing or "centre") if "video" in (provenance.modalities or ()) else None
+
+
 def _approximation(member: Member) -> str | None:
     """Return None if `--fast` found nothing to approximate, since exact features then agree with both."""
     provenance = member.provenance
@@ -51,6 +57,7 @@ _SETTINGS: dict[str, Callable[[Member], object]] = {
     "tiling of the video": _video_tiling,
     "precision of the video": _video_precision,
     "approximation": _approximation,
+    "framing": _framing,
 }
 
 

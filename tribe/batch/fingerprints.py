@@ -113,6 +113,8 @@ def settings_for(
         options["run"] = RUN_VERSION
     if request.predicting.fast and stimulus.suffix in suffixes.RAW:
         options["fast"] = True
+    if request.predicting.framing == "whole" and _may_have_picture(stimulus, reading.modalities):
+        options["framing"] = "whole"
     if request.predicts:  # defaults are left out, so that adding an option keeps stored receipts valid
         ablate = {"ablate": True} if request.predicting.ablate else {}
         options |= request.saving_for(output).non_default(format_of(output).options) | ablate
@@ -144,6 +146,12 @@ def settings_match(
         )
     except TribeError:  # the run reports it later, if it needs that model or file
         return False
+
+
+def _may_have_picture(stimulus: InputFiles, modalities: list[str] | None) -> bool:
+    """Return True for features too, so that those with another framing are refused and not skipped."""
+    is_shown = stimulus.is_events or stimulus.suffix in suffixes.VIDEO or suffixes.is_image(stimulus.path)
+    return (is_shown or stimulus.suffix not in suffixes.RAW) and "video" in (modalities or ["video"])
 
 
 def _was_misread(stimulus: InputFiles, receipt: Receipt) -> bool:

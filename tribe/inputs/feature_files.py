@@ -14,6 +14,7 @@ from tribe.core.errors import TribeError, warn
 from tribe.core.features import Features, check_duration, check_shape
 from tribe.core.files import DAMAGED, Source, as_path, open_input, starts_with
 from tribe.core.marks import DAMAGED_RECORD, FEATURES_RECORD, RECORD_KEY
+from tribe.core.options import FRAMINGS
 from tribe.core.series import check_fast_error
 from tribe.inputs import suffixes
 from tribe.inputs.modality_files import read_modality_file
@@ -94,6 +95,8 @@ def _recorded_fields(text: str | None) -> dict[str, Any]:
     extractors, recipes = record.get("extractors"), record.get("recipes") or {}
     if not (isinstance(recipes, dict) and all(map(_is_recipe, recipes.values()))):
         raise TribeError(DAMAGED_RECORD)
+    if record.get("framing") not in (None, *FRAMINGS):
+        raise TribeError(DAMAGED_RECORD)
     return {
         "made_up": bool(record.get("made_up")),
         "words": record.get("words"),
@@ -105,6 +108,7 @@ def _recorded_fields(text: str | None) -> dict[str, Any]:
         else record.get("video_tiling"),
         "fast_error": check_fast_error(record.get("fast_error")),
         "media_sha256": record.get("media_sha256"),
+        "framing": record.get("framing"),
     }
 
 
