@@ -28,7 +28,10 @@ DESIGN_VERSION_COLUMN, DESIGN_VERSION = "tribe_design", 1
 DESIGN_COLUMNS = ("onset", "duration", "trial_type", "stim_file", "text", DESIGN_VERSION_COLUMN)
 CURVE_COLUMNS = ("condition", "region", "time", "predicted_mean", "sem", "stimuli")  # of an experiment
 SUMMARY_COLUMNS = ("stimulus", "region", "duration", "mean", "peak", "peak_time")
-TABLE_COLUMNS = (DESIGN_COLUMNS, CURVE_COLUMNS, SUMMARY_COLUMNS)  # each marks a table as tribe's
+COMPARISON_COLUMNS = ("time", "region", "a", "b", "difference", "ranked", "changed_features")
+EXPLANATION_COLUMNS = ("modality", "onset", "duration", "word", "effect")
+# Each of these headers marks a table as tribe's.
+TABLE_COLUMNS = (DESIGN_COLUMNS, CURVE_COLUMNS, SUMMARY_COLUMNS, COMPARISON_COLUMNS, EXPLANATION_COLUMNS)
 RECEIPT_FOLDER, RECEIPT_VERSION = ".tribe", 2
 
 DAMAGED_RECORD = f"its '{RECORD_KEY}' entry is damaged; save the file again"

@@ -190,7 +190,7 @@ class Series:
     shown_sha256: str | None = None  # the hash that this file must still have
     words: tuple[Word, ...] | None = None
     quantity: str | None = None  # what the values are, if they are not the response itself
-    analysis: Mapping[str, Any] | None = None  # how the map of a contrast or a score was made
+    analysis: Mapping[str, Any] | None = None  # how a contrast, a score or a comparison was made
     uncropped_end: float | None = None  # after `crop`: the second at which the whole stimulus ends
     is_difference: bool = False  # True for `a - b`, which `quantity` then names
     ablations: "Mapping[str, Series]" = field(default_factory=dict)  # what each modality adds
@@ -235,7 +235,7 @@ class Series:
     @property
     def is_map(self) -> bool:
         """True for the map of a contrast or a score, which has one value a vertex and no time axis."""
-        return bool(self.analysis) and len(self.data) == 1
+        return bool(self.analysis) and len(self.data) == 1 and not self.is_difference
 
     @property
     def clock_offset(self) -> float:
@@ -245,6 +245,9 @@ class Series:
     @property
     def reliable_span(self) -> tuple[float, float]:
         """The times between the two biased edges. In a short stimulus the first lies after the second."""
+        match (self.analysis or {}).get("ReliableSpan"):  # a comparison has the edges of both its sides
+            case [float(first), float(last)]:
+                return self.clock_offset + first, self.clock_offset + last
         end = self.clock_offset + self.stimulus_end
         return self.clock_offset + BIASED_FIRST_SECONDS, end - BIASED_LAST_SECONDS
 
