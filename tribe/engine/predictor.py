@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError, prefix_errors, warn, weights_errors
@@ -23,6 +24,13 @@ from tribe.core.version import __version__
 from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.catalogue import Catalogue, ModelName
 from tribe.engine.isolation import isolated
+from tribe.engine.network.changes import (
+    Change,
+    Target,
+    find_changed_windows,
+    reduce_head,
+    run_changed_windows,
+)
 from tribe.engine.network.layouts import matches_size
 from tribe.engine.network.plain import PlainNetwork
 from tribe.engine.network.runner import Runner
@@ -38,7 +46,7 @@ from tribe_weights import Checkpoint, WeightsError
 from tribe_weights.recipes import Recipe, read_recipes
 
 if TYPE_CHECKING:
-    from tribe.engine.extractors.extractor import Extractor
+    from tribe.engine.extractors.extractor import Extracted, Extractor
 
 # Is given the number of time points before the slow work begins, and may raise to prevent that work.
 LengthCheck = Callable[[int], None] | None
@@ -104,14 +112,12 @@ class Predictor:
             if check:
                 check(count_time_points(stimulus.duration, self.config))
             # Only the wanted modalities are extracted, so none need be left out afterwards.
-            prepare = partial(self._prepare_network, stimulus.duration, options)
-            stimulus, options = (
-                self.extract(stimulus, options.extracting, progress, prepare),
-                options._replace(modalities=None),
-            )
+            stimulus = self.extract_and_warm_up(stimulus, options, self.runtime.precision, progress).features
+            options = options._replace(modalities=None)
         with prefix_errors(stimulus.source):
             windows = Windows.of(stimulus, self.config, options.modalities, options.tiling)
             self._check_recipes(stimulus, windows.arrays)
+            stimulus.check_framing(options.framing, windows.arrays)
         if check:
             check(windows.n_time_points)
         return windows
@@ -128,6 +134,39 @@ class Predictor:
             return prediction
         return replace(prediction, ablations=self._ablate(prediction, windows, subject_index))
 
+    def predict_in(
+        self, precision: str, windows: Windows, subject: int | str | None, progress: Progress
+    ) -> Prediction:
+        """Predict in this precision instead of the runtime's. The network for each precision is kept."""
+        subject_index = self.subject_index(subject)
+        values, precision = self._run_until_finite(windows, subject_index, progress, precision)
+        return self._as_prediction(values, windows, subject_index, precision)
+
+    def measure_effects(
+        self,
+        windows: Windows,
+        changes: Sequence[Change],
+        target: Target,
+        subject: int | str | None,
+        precision: str,
+        progress: Progress,
+    ) -> NDArray[np.float64]:
+        """Return by how much each change lowers the target. Weights that it does not involve are not run."""
+        index, n_outputs = self.subject_index(subject), self.config.outputs
+        networks = [(self, index, target.vertices[:n_outputs])]
+        if subcortex := self._subcortex:
+            same_subject = subcortex.subject_index(self._subject_name(index))
+            networks.append((subcortex, same_subject, target.vertices[n_outputs:]))
+        with self._lock, weights_errors(), isolated(self.runtime.device):
+            work = []
+            for predictor, subject_index, vertices in networks:
+                if vertices.any():
+                    predictor.checkpoint.check_unchanged()
+                    head = reduce_head(predictor.checkpoint, subject_index, vertices)
+                    found = find_changed_windows(windows.for_config(predictor.config), changes, target.rows)
+                    work += [(predictor._runner(precision), head, window) for window in found]
+            return run_changed_windows(work, len(changes), progress)
+
     def embed(self, windows: Windows, progress: Progress) -> Array:
         """Return what the head reads, (time points, hidden)."""
         return self._run_until_finite(windows, None, progress)[0]
@@ -139,15 +178,18 @@ class Predictor:
             weights = Weights(self.checkpoint, self.runtime.device, TORCH_DTYPES["fp32"], trainable=True)
             return PlainNetwork(weights, self.subject_index(subject)).eval()
 
-    def extract(
-        self,
-        stimulus: RawStimulus,
-        options: ExtractOptions,
-        progress: Progress,
-        meanwhile: Callable[[], object] = lambda: None,
-    ) -> Features:
+    def extract(self, stimulus: RawStimulus, options: ExtractOptions, progress: Progress) -> Features:
         with self._lock:
-            return self.extractor_for(stimulus.modalities).extract(stimulus, options, progress, meanwhile)
+            return self.extractor_for(stimulus.modalities).extract(stimulus, options, progress)
+
+    def extract_and_warm_up(
+        self, stimulus: RawStimulus, options: PredictOptions, precision: str, progress: Progress
+    ) -> Extracted:
+        """Extract the features, and meanwhile get the network ready to run in this precision."""
+        prepare = partial(self._prepare_network, stimulus.duration, options, precision)
+        with self._lock:
+            extractor = self.extractor_for(stimulus.modalities)
+            return extractor.extract_with_vectors(stimulus, options.extracting, progress, prepare)
 
     def extractor_for(self, modalities: Iterable[str]) -> Extractor:
         """Return the extractor, after checking that these modalities' features will fit the network."""
@@ -224,10 +266,10 @@ class Predictor:
             self._runners[precision] = Runner(self.checkpoint, replace(self.runtime, precision=precision))
         return self._runners[precision]
 
-    def _prepare_network(self, duration: float, options: PredictOptions) -> None:
-        """Do in advance what would delay the first prediction. `extract` holds the lock while this runs."""
+    def _prepare_network(self, duration: float, options: PredictOptions, precision: str) -> None:
+        """Do in advance what would delay the first prediction. The extraction holds the lock meanwhile."""
         n_windows = len(window_starts(duration, self.config, options.tiling))
-        self._runner(self.runtime.precision).warm_up(n_windows, self.subject_index(options.subject))
+        self._runner(precision).warm_up(n_windows, self.subject_index(options.subject))
         _ = self.provenance  # which hashes the weights
 
     def _check_recipes(self, features: Features, modalities: Iterable[str]) -> None:
@@ -243,17 +285,18 @@ class Predictor:
                     )
 
     def _run_until_finite(
-        self, windows: Windows, subject_index: int | None, progress: Progress
+        self, windows: Windows, subject_index: int | None, progress: Progress, first: str | None = None
     ) -> tuple[Array, str]:
-        """Run the network, and again in fp32 if it overflows. Return the values and their precision."""
+        """Run the network, and again in fp32 if it overflows. Return the values and their precision.
+
+        `first` is the precision to try first, if it is not the runtime's.
+        """
         progress("predict", 0, 0)
-        for precision in dict.fromkeys((self.runtime.precision, "fp32")):
+        first = first or self.runtime.precision
+        for precision in dict.fromkeys((first, "fp32")):
             if (values := self.run_network([windows], subject_index, precision, progress)[0]) is not None:
-                if precision != self.runtime.precision:
-                    warn(
-                        f"the {self.runtime.precision} result was not finite, "
-                        "so it was computed again in fp32"
-                    )
+                if precision != first:
+                    warn(f"the {first} result was not finite, so it was computed again in fp32")
                 return values, precision
         with weights_errors():
             for predictor in filter(None, (self, self._subcortex)):
@@ -302,6 +345,7 @@ class Predictor:
             fast_error={name: error for name, error in (features.fast_error or {}).items() if name in used}
             or None,
             video_tiling=features.video_tiling if "video" in windows.arrays else None,
+            framing=features.framing if "video" in windows.arrays else None,
         )
         return Prediction(
             values,

@@ -6,8 +6,9 @@ job's `operations` estimates the work that the cache does not cover, and its `ru
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
+from tribe.core.arrays import Array
 from tribe.core.errors import TribeError, warn, weights_errors
 from tribe.core.features import Features
 from tribe.core.options import ExtractOptions
@@ -32,6 +33,11 @@ from tribe_weights.config import MODALITIES
 STAGE_ORDERS = {"cuda": ("video", "text", "audio")}
 
 
+class Extracted(NamedTuple):
+    features: Features
+    word_vectors: Array | None  # (words, groups, width), of which the text features are sums
+
+
 class Extractor:
     """An extractor keeps its backbones loaded between stimuli. Only one thread may use it at a time."""
 
@@ -40,14 +46,18 @@ class Extractor:
         self._pool, self._cache = BackbonePool(runtime), cache
         self._has_suggested_fast = False
 
-    def extract(
+    def extract(self, stimulus: RawStimulus, options: ExtractOptions, progress: Progress) -> Features:
+        """Return the features of a stimulus. If it has no transcript, recognise its speech first."""
+        return self.extract_with_vectors(stimulus, options, progress, lambda: None).features
+
+    def extract_with_vectors(
         self,
         stimulus: RawStimulus,
         options: ExtractOptions,
         progress: Progress,
-        meanwhile: Callable[[], object] = lambda: None,
-    ) -> Features:
-        """Return the features of a stimulus. If it has no transcript, recognise its speech first.
+        meanwhile: Callable[[], object],
+    ) -> Extracted:
+        """Return what `extract` does, and the words' vectors.
 
         `meanwhile` prepares what follows. It may be called on another thread, while backbones are loaded.
         """
@@ -79,7 +89,7 @@ class Extractor:
         progress: Progress,
         meanwhile: Callable[[], object],
         threads: ExitStack,
-    ) -> Features:
+    ) -> Extracted:
         modalities, runtime = self._usable_modalities(stimulus), self._pool.runtime
         self.catalogue.check(modalities, stimulus.needs_recognition)
         speech, order = None, STAGE_ORDERS.get(runtime.device.type, MODALITIES)
@@ -123,7 +133,7 @@ class Extractor:
             precision = runtime.video_precision if name == "video" else runtime.precision
             extractors[name] = f"{self.catalogue.find(name)} in {precision}"
         is_moving = stimulus.picture and not stimulus.picture.is_still
-        return Features(
+        features = Features(
             **arrays,
             duration=stimulus.duration,
             words=stimulus.words if "text" in arrays else None,
@@ -140,7 +150,9 @@ class Extractor:
             if options.fast
             else None,
             media_sha256=stimulus.media_sha256,
+            framing=options.framing if "video" in arrays else None,
         )
+        return Extracted(features, jobs["text"].vectors if "text" in jobs else None)
 
     def _usable_modalities(self, stimulus: RawStimulus) -> list[str]:
         """Return the stimulus's modalities that the weights were trained on, and warn about the others."""

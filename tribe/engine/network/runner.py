@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import torch
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from tribe.engine.network.fused import FusedNetwork
 
 MAX_BATCH = {"cuda": 64, "mps": 8, "cpu": 4}  # in windows; larger batches are no faster per window
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+Forward = Callable[[Tensor, Tensor], Tensor]
 
 
 class Runner:
@@ -69,6 +72,28 @@ class Runner:
                 progress("predict", done, len(queue))
         return [None if stimulus in failed else values for stimulus, values in enumerate(results)]
 
+    def in_batches(
+        self, items: Sequence[Item], run: Callable[[Sequence[Item], Forward, torch.device], Result]
+    ) -> Iterator[Result]:
+        """Yield `run(batch, encode, device)` for batches that fit the memory. Each item stands for a window.
+
+        `encode` is the network without its head. It replays no graph, because `run` builds its input on the
+        device and most batches are full, so launching the kernels takes less time than running them.
+        """
+        done = 0
+        while done < len(items):
+            batch = items[done : done + self._max_batch]
+            try:
+                result = run(batch, self._forward_function(None), self._runtime.device)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            else:
+                done += len(batch)
+                yield result
+                continue
+            self._halve_batch(len(batch))  # not in the handler, whose traceback holds the batch's tensors
+
     def warm_up(self, n_windows: int, subject_index: int) -> None:
         """Build the network and compile the kernels for a first batch, unless it has run before."""
         if self._network is None:
@@ -107,7 +132,7 @@ class Runner:
         release_memory(device)  # otherwise small tensors would occupy the failed batch's large blocks
         warn(f"{device} is short of memory; continuing with batches of {self._max_batch}")
 
-    def _forward_function(self, subject_index: int | None) -> Callable[[Tensor, Tensor], Tensor]:
+    def _forward_function(self, subject_index: int | None) -> Forward:
         """Return the function that takes a batch in host memory and gives its result on the device."""
         network = self._network = self._network or self._build_network()
         device, has_head = self._runtime.device, subject_index is not None
@@ -125,7 +150,7 @@ class Runner:
 
         return forward
 
-    def _fastest_function(self, subject_index: int | None) -> Callable[[Tensor, Tensor], Tensor]:
+    def _fastest_function(self, subject_index: int | None) -> Forward:
         """Return the forward function, replayed from CUDA graphs where that is possible."""
         forward, has_head = self._forward_function(subject_index), subject_index is not None
         device = self._runtime.device

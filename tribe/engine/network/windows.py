@@ -98,10 +98,13 @@ class Windows:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def first_step(self, index: int) -> int:
+        """Return the feature step at which a window starts."""
+        return round(self.starts[index] * self.config.window_steps / self.config.window_rows)
+
     def copy_window(self, index: int, target: Array) -> None:
         """Copy one window into `target`, an array of zeros with shape (channels, steps)."""
-        steps, channel = self.config.window_steps, 0
-        first = round(self.starts[index] * steps / self.config.window_rows)
+        first, steps, channel = self.first_step(index), self.config.window_steps, 0
         for name, size in self.config.inputs.items():
             if name in self.arrays:
                 piece = self.arrays[name][:, first : first + steps]

@@ -48,6 +48,7 @@ class TextJob:
         self._backbone, self._groups, self._pool = backbone, groups, pool
         self._cache = cache.scope(backbone, pool.runtime.language_cache_label, groups)
         self.error: float | None = None  # of the approximation, once `run` has made one
+        self.vectors: Array | None = None  # (words, groups, width), once `run` has computed them
         self.need = language_model_need(backbone, groups)
         text, contexts = contexts_of([word.text for word in words])
         shared, probes = _share_contexts(contexts), choose_probes(len(contexts))
@@ -73,6 +74,7 @@ class TextJob:
         vectors, exact_probes = np.split(np.concatenate(by_block), [len(self._words)])
         if self._probes:
             self.error = relative_error(vectors[self._probes], exact_probes, vectors)
+        self.vectors = vectors
         return words_to_steps(self._words, vectors, self._duration)
 
     def _estimate_operations(self, block: Block) -> float:
@@ -102,7 +104,7 @@ def language_model_need(backbone: Backbone, groups: Groups) -> Need:
 
 def words_to_steps(words: Sequence[Word], vectors: Array, duration: float) -> Array:
     """Return (groups, width, steps), with each word's whole vector added to every step that it covers."""
-    covered = [(index, steps) for index, word in enumerate(words) for steps in _steps_covered(word)]
+    covered = [(index, steps) for index, word in enumerate(words) for steps in steps_covered(word)]
     last = max((steps.stop for _, steps in covered), default=1)
     # A word that outlasts the stimulus is cut off one step after the end.
     n_steps = min(max(last, round(FEATURE_RATE * duration)), math.ceil(FEATURE_RATE * duration) + 1)
@@ -112,7 +114,7 @@ def words_to_steps(words: Sequence[Word], vectors: Array, duration: float) -> Ar
     return torch.from_numpy(features).permute(1, 2, 0).contiguous().numpy()  # NumPy is several times slower
 
 
-def _steps_covered(word: Word) -> Iterator[slice]:
+def steps_covered(word: Word) -> Iterator[slice]:
     """Yield the ranges of steps that a word covers.
 
     Training rounded times within windows of 100 s, so a word that crosses a window's edge counts in both.
