@@ -11,7 +11,14 @@ from tribe.core import forks
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError
 from tribe.core.files import PathName
-from tribe.core.options import TILINGS, ExtractOptions, PredictOptions, check_choice, parse_modalities
+from tribe.core.options import (
+    FRAMINGS,
+    TILINGS,
+    ExtractOptions,
+    PredictOptions,
+    check_choice,
+    parse_modalities,
+)
 from tribe.core.progress import ProgressCallback, report_to
 from tribe.core.words import Words
 from tribe.engine import pipeline
@@ -168,6 +175,7 @@ class Model:
         ablate: bool = False,
         tiling: str = "seamless",
         fast: bool = False,
+        framing: str = "centre",
         progress: ProgressCallback | None = None,
     ) -> Prediction:
         """Predict the brain's response to one stimulus.
@@ -201,6 +209,9 @@ class Model:
         fast : bool
             Approximate the features of video, and of texts of over 1,025 words. The error is measured on
             this stimulus, and kept in `provenance.fast_error`.
+        framing : {"centre", "whole"}
+            What the model sees of a picture: a central square, as in training, or all of it, padded with
+            black.
 
         Returns
         -------
@@ -214,7 +225,7 @@ class Model:
         >>> model.predict({"audio": audio}).data.shape
         (2, 20484)
         """
-        options = self._check_options(subject, modalities, ablate, tiling, fast)
+        options = self._check_options(subject, modalities, ablate, tiling, fast, framing)
         with forks.ModelAtWork():
             reading = ReadOptions(options.modalities, words, language, duration, align, stimuli)
             opened = reading.open_alone(stimulus)
@@ -232,6 +243,7 @@ class Model:
         ablate: bool = False,
         tiling: str = "seamless",
         fast: bool = False,
+        framing: str = "centre",
     ) -> Iterator[Outcome]:
         """Predict many stimuli. This is faster than a loop over `predict`, and a bad file does not stop it.
 
@@ -255,6 +267,8 @@ class Model:
             As in `predict`.
         fast : bool
             As in `predict`.
+        framing : {"centre", "whole"}
+            As in `predict`.
 
         Returns
         -------
@@ -269,7 +283,7 @@ class Model:
         None (2, 20484)
         absent.wav absent.wav: no such file; check the path
         """
-        options = self._check_options(subject, modalities, ablate, tiling, fast)
+        options = self._check_options(subject, modalities, ablate, tiling, fast, framing)
         reading = ReadOptions(options.modalities, language=language, duration=duration, align=align)
         items = map(pipeline.WorkItem, list_stimuli(stimuli))
         opened = pipeline.read_ahead(items, lambda item: reading.open_listed(item.stimulus))
@@ -293,6 +307,7 @@ class Model:
         align: bool = True,
         tiling: str = "seamless",
         fast: bool = False,
+        framing: str = "centre",
         progress: ProgressCallback | None = None,
     ) -> Features:
         """Compute the features of one stimulus. This is the slow part of `predict`.
@@ -322,6 +337,8 @@ class Model:
             As in `predict`.
         fast : bool
             As in `predict`.
+        framing : {"centre", "whole"}
+            As in `predict`.
         progress : callable, optional
             Called as `progress(done, total)`. The count starts again for each model that runs.
 
@@ -337,10 +354,13 @@ class Model:
         (2.0, 4)
         """
         check_choice("tiling", tiling, TILINGS)
+        check_choice("framing", framing, FRAMINGS)
         reading = ReadOptions(parse_modalities(modalities), words, language, duration, align, stimuli)
         with forks.ModelAtWork():
             features = self._predictor.extract(
-                require_raw(reading.open_alone(stimulus)), ExtractOptions(tiling, fast), report_to(progress)
+                require_raw(reading.open_alone(stimulus)),
+                ExtractOptions(tiling, fast, framing),
+                report_to(progress),
             )
         return Features(**vars(features))
 
@@ -356,6 +376,7 @@ class Model:
         align: bool = True,
         tiling: str = "seamless",
         fast: bool = False,
+        framing: str = "centre",
         progress: ProgressCallback | None = None,
     ) -> Array:
         """Return the network's representation of a stimulus: what its output head reads at each time point.
@@ -385,6 +406,8 @@ class Model:
             As in `predict`.
         fast : bool
             As in `predict`.
+        framing : {"centre", "whole"}
+            As in `predict`.
 
         Returns
         -------
@@ -398,8 +421,11 @@ class Model:
         torch.Size([2, 20484])
         """
         check_choice("tiling", tiling, TILINGS)
+        check_choice("framing", framing, FRAMINGS)
         options, report = (
-            PredictOptions(modalities=parse_modalities(modalities), tiling=tiling, fast=fast),
+            PredictOptions(
+                modalities=parse_modalities(modalities), tiling=tiling, fast=fast, framing=framing
+            ),
             report_to(progress),
         )
         with forks.ModelAtWork():
@@ -422,6 +448,7 @@ class Model:
         align: bool = True,
         tiling: str = "seamless",
         fast: bool = False,
+        framing: str = "centre",
         progress: ProgressCallback | None = None,
     ) -> Experiment:
         """Present an experiment's trials in one run, and test contrasts between its conditions.
@@ -452,6 +479,8 @@ class Model:
             As in `predict`.
         fast : bool
             As in `predict`.
+        framing : {"centre", "whole"}
+            As in `predict`.
         progress : callable, optional
             As in `extract`.
 
@@ -476,7 +505,7 @@ class Model:
         """
         from tribe.analysis.experiments import PreparedExperiment, read_design
 
-        options = self._check_options(subject, modalities, False, tiling, fast)
+        options = self._check_options(subject, modalities, False, tiling, fast, framing)
         reading = ReadOptions(options.modalities, language=language, align=align)
         with forks.ModelAtWork():
             prepared = PreparedExperiment.of(
@@ -544,7 +573,9 @@ class Model:
         ablate: bool,
         tiling: str,
         fast: bool,
+        framing: str,
     ) -> PredictOptions:
         check_choice("tiling", tiling, TILINGS)
+        check_choice("framing", framing, FRAMINGS)
         self._predictor.subject_index(subject)  # an unknown subject fails before the slow work
-        return PredictOptions(subject, parse_modalities(modalities), ablate, tiling, fast)
+        return PredictOptions(subject, parse_modalities(modalities), ablate, tiling, fast, framing)

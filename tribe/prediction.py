@@ -401,12 +401,14 @@ def _name_difference(a: Prediction, b: Prediction) -> str:
 
 def _settings_of(prediction: Prediction) -> dict[str, str | None]:
     provenance = prediction.provenance
+    has_video = "video" in (provenance.modalities or ())
     return {
         "weights": provenance.weights,
         "subject": provenance.subject and f"subject {provenance.subject}",
         "modalities": "+".join(provenance.modalities or ()) or None,
         "tiling": provenance.tiling and f"{provenance.tiling} tiling",
         "fast": None if provenance.is_unknown else "fast" if provenance.fast_error else "exact",
+        "framing": f"{provenance.framing or 'centre'} framing" if has_video else None,
         "precision": "fp8" if provenance.has_fp8_video else provenance.precision,
     }
 
@@ -433,7 +435,7 @@ def _describe_difference(a: Prediction, b: Prediction) -> str | None:
         b.provenance.media_sha256,
         b.words,
     )
-    fields = {"subject": "subjects", "modalities": "modalities"} | (
+    fields = {"subject": "subjects", "modalities": "modalities", "framing": "framings"} | (
         {} if is_same_clip else {"stimulus_sha256": "stimuli"}
     )
     for name, plural in fields.items():

@@ -104,7 +104,9 @@ def experiment(
     predictor = loading.load_predictor()
     predictor.subject_index(subject)
     files.check_formats(predictor.space, options)
-    predicting = PredictOptions(subject, reading.modalities, tiling=model.tiling, fast=model.fast)
+    predicting = PredictOptions(
+        subject, reading.modalities, tiling=model.tiling, fast=model.fast, framing=model.framing
+    )
     with console.show_progress() as progress:
         prediction = predictor.predict(
             stimulus,

@@ -68,7 +68,7 @@ def extract(
         "extract",
         model.load_options(),
         sources.add_to(reading.read_options()),
-        PredictOptions(tiling=model.tiling, fast=model.fast),
+        PredictOptions(tiling=model.tiling, fast=model.fast, framing=model.framing),
         SaveOptions(force=folder.force),
     )
     paths = [as_path(path) for path in inputs or ()]

@@ -9,6 +9,7 @@ from typer import Option
 from tribe.core.options import (
     ATLASES,
     BACKENDS,
+    FRAMINGS,
     PRECISIONS,
     SPEECH_MODEL,
     TILINGS,
@@ -188,6 +189,15 @@ class ModelFlags(BackboneFlags):
         bool,
         switch(MODEL, "--fast", "Approximate the features of video and long texts, and print the error."),
     ] = False
+    framing: Annotated[
+        str,
+        option(
+            MODEL,
+            "NAME",
+            "What the model sees of a picture: 'centre', a central square as in training, or 'whole', "
+            "padded with black.",
+        ),
+    ] = FRAMINGS[0]
     cache_dir: CacheDir = None
     no_cache: Annotated[bool, switch(_BACKBONES, "--no-cache", "Neither keep nor reuse features.")] = False
 
@@ -200,6 +210,7 @@ class ModelFlags(BackboneFlags):
         from tribe.engine.loading import LoadOptions, weights_or_default
 
         check_choice("tiling", self.tiling, TILINGS)
+        check_choice("framing", self.framing, FRAMINGS)
         for device in self.devices:
             check_runtime_options(device, self.backend, self.precision)
         return LoadOptions(

@@ -89,7 +89,9 @@ def predict(
     outputs = Outputs.parse(output, formats)
     if adds_npz := not formats:  # the other commands read .npz, and cannot read a volume
         outputs = replace(outputs, formats=[*outputs.formats, "npz"])
-    predicting = PredictOptions(subject, read_options.modalities, ablate, model.tiling, model.fast)
+    predicting = PredictOptions(
+        subject, read_options.modalities, ablate, model.tiling, model.fast, model.framing
+    )
     saving = outputs.save_options(shaping, folder.force)
     request = Request(
         "predict", loading, read_options, predicting, saving, bids, adds_npz, tuple(outputs.files)

@@ -65,7 +65,8 @@ def describe(context: WriteContext) -> dict[str, Any]:
     return {
         "Description": description,
         **({"Quantity": series.description} if series.description else {}),
-        **({"Analysis": series.analysis} if series.analysis else timing),
+        **({"Analysis": series.analysis} if series.analysis else {}),
+        **({} if series.is_map else timing),
         "TaskName": task or "unknown",
         "Units": "arbitrary",
         "Untrained": provenance.untrained,
@@ -88,6 +89,7 @@ def describe(context: WriteContext) -> dict[str, Any]:
             "VideoTiling": provenance.video_tiling,
             "Fast": provenance.fast,
             "FastError": provenance.fast_error,
+            "Framing": provenance.framing,
         },
         "GeneratedBy": [{"Name": "tribe", "Version": __version__}],
         SIDECAR_VERSION_KEY: SIDECAR_VERSION,
