@@ -21,6 +21,7 @@ from tribe.core.arrays import Array
 from tribe.core.errors import TribeError
 from tribe.core.series import Provenance, check_window
 from tribe.core.spaces import Space
+from tribe.outputs.context import StimulusValues
 from tribe.outputs.names import add_tag_to_all, files_of
 from tribe.outputs.save import stale_files
 from tribe.outputs.views.ranking import describe_null_result
@@ -234,6 +235,17 @@ class Contrast(Finding):
         """Return each condition's (stimuli, regions): the values that the table's tests are taken across."""
         counted = atlas.restricted_to(self.counted_vertices)
         return [counted.means(condition.responses) for condition in self.conditions]
+
+    def listed_stimuli(self, atlas: Atlas, rows: list[dict[str, Any]]) -> StimulusValues:
+        counted = atlas.restricted_to(self.counted_vertices).regions
+        columns = [counted.index(row["region"]) for row in rows]
+        bounds = [[row.get(key) for row in rows] for key in ("ci_low", "ci_high")]
+        return StimulusValues(
+            [condition.name for condition in self.conditions],
+            [values[:, columns] for values in self.stimulus_values(atlas)],
+            np.array([row["effect"] for row in rows]),
+            np.array(bounds) if "t" in self.maps else None,
+        )
 
     def region_statistics(self, atlas: Atlas) -> Columns:
         groups = self.stimulus_values(atlas)

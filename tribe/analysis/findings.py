@@ -16,7 +16,7 @@ from tribe.core.errors import TribeError
 from tribe.core.files import PathName, as_path
 from tribe.core.writing import Writer
 from tribe.outputs.checks import check_destinations, check_formats
-from tribe.outputs.context import Listing, Response
+from tribe.outputs.context import Listing, Response, StimulusValues
 from tribe.outputs.formats import tables
 from tribe.outputs.names import add_tag, add_tag_to_all, planned_files
 from tribe.outputs.options import AtlasName, RegionNames, SaveOptions
@@ -82,8 +82,8 @@ class Finding(ABC):
         *more : str or Path
             Further files.
         **options
-            Those of `Prediction.save`, except `clock`, `tr` and `moment`. `vmax` applies to the first
-            map only.
+            Those of `Prediction.save`, except `clock`, `tr` and `moment`. `vmax` and `threshold` apply to
+            the first map only.
 
         Returns
         -------
@@ -116,6 +116,10 @@ class Finding(ABC):
     def notes(self, rows: list[dict[str, Any]]) -> list[str]:
         """Return what must be said below the listed regions, given the whole table."""
         return []
+
+    def listed_stimuli(self, atlas: Atlas, rows: list[dict[str, Any]]) -> StimulusValues | None:
+        """Return each stimulus's value in the regions of these rows of the table, if there are stimuli."""
+        return None
 
     @property
     def main_map(self) -> Prediction:
@@ -154,9 +158,12 @@ class Finding(ABC):
             Response(name, (name,), np.array([value], np.float32), value, value, 0.0)
             for name, value in ((row["region"], row[key]) for row in rows)
         ]
+        stimuli = self.listed_stimuli(atlas, rows)
         # JSON has no NaN.
         rows = [{name: cell if cell == cell else None for name, cell in row.items()} for row in rows]
-        return Listing(ranking.listing_title(options), responses, columns, self.notes(all_rows)), rows
+        return Listing(
+            ranking.listing_title(options), responses, columns, self.notes(all_rows), stimuli
+        ), rows
 
     def write_files(self, paths: list[Path], options: SaveOptions) -> list[Path]:
         writers = self.writers(paths, options)
@@ -174,9 +181,12 @@ class Finding(ABC):
         writers: dict[Path, Writer] = {}
         is_drawn = any(format_of(path).kind == "picture" for path in paths)
         listing = self.list_regions(options)[0] if is_drawn else None
+        for_other_maps = replace(options, vmax=None, threshold=0.0, with_mask=False)
         for name, map_paths in files.maps.items():
-            map_options = options if self.maps[name] is main else replace(options, vmax=None, with_mask=False)
-            writers |= series_writers(self.maps[name], map_paths, map_options, listing=listing)
+            map_options = options if self.maps[name] is main else for_other_maps
+            writers |= series_writers(
+                self.maps[name], map_paths, map_options, listing=listing, companions=files.paths
+            )
         table = self.region_table(options) if files.tables else {}
         rows = [[round_cell(cell) for cell in row] for row in zip(*table.values(), strict=True)]
         for path in files.tables:

@@ -19,6 +19,7 @@ from tribe.core.arrays import Npz, open_safetensors, read_header, stored_format
 from tribe.core.errors import TribeError
 from tribe.core.files import Source, open_input, starts_with
 from tribe.core.metadata import parse_json, read_sidecar
+from tribe.core.seals import MAX_SEALED_BYTES, SEALED_SUFFIXES, is_sealed
 from tribe.core.spaces import guess_space
 from tribe.core.temporaries import temporaries_of
 from tribe.core.text import decode_names, name_as_text
@@ -52,6 +53,8 @@ def is_written_by_tribe(path: Path) -> bool:
             header = re.split(r"[\r\n]", text, maxsplit=1)[0]
             columns = tuple(re.findall(r'[^\t,;"]+', header))
             return bool(_TABLE_HEADER.match(header)) or columns in marks.TABLE_COLUMNS
+        if name.endswith(SEALED_SUFFIXES):
+            return is_sealed(file.read(min(path.stat().st_size, MAX_SEALED_BYTES)))
         if name.endswith((".png", ".mp4", ".html", ".gii", ".nii", ".nii.gz")):
             start = (gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file).read(_MARK_WITHIN_BYTES)
             return any(mark.encode() in start for mark in marks.HEADER_MARKS)

@@ -1,10 +1,13 @@
 """What a format's writer is given."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tribe.brain.anatomy import Anatomy, outside_medial_wall
 from tribe.brain.atlas import Atlas
@@ -28,6 +31,15 @@ class Response(NamedTuple):
     plain_name: str = ""
 
 
+class StimulusValues(NamedTuple):
+    """What a contrast's tests are taken across, in each listed region."""
+
+    conditions: list[str]
+    values: list[Array]  # for each condition, (stimuli, regions)
+    effects: NDArray[np.float64]  # (regions,)
+    intervals: NDArray[np.float64] | None  # (2, regions): the effects' 95% intervals, if there is a test
+
+
 class Listing(NamedTuple):
     """The regions that the terminal, a picture or a page lists, from the highest to the lowest."""
 
@@ -35,6 +47,7 @@ class Listing(NamedTuple):
     responses: list[Response]
     columns: dict[str, list[str]]  # under each heading, a cell for each response
     notes: list[str]
+    stimuli: StimulusValues | None = None
 
     @property
     def short_columns(self) -> dict[str, list[str]]:
@@ -53,6 +66,7 @@ class WriteContext:
     side: str = ""  # L or R, in formats where each hemisphere has a file
     progress: Progress = ignore_progress
     listing: Listing | None = None  # for a contrast or a score, whose table decides what is listed
+    companions: Sequence[Path] = ()  # all outputs of this result, which a methods paragraph describes
 
     @property
     def anatomy(self) -> Anatomy:

@@ -61,8 +61,12 @@ def series_writers(
     options: SaveOptions,
     progress: Progress = ignore_progress,
     listing: Listing | None = None,
+    companions: Sequence[Path] = (),
 ) -> dict[Path, Writer]:
-    """Return a writer for each path, and for the sidecars, masks and other files that come with it."""
+    """Return a writer for each path, and for the sidecars, masks and other files that come with it.
+
+    `companions` are all outputs of the result, if it has more than these.
+    """
     check_formats(paths, series.space, options)
     resample = cache(lambda: series.resample(options.tr or series.repetition_time))
     n_time_points = len(resample().data if options.tr else series.data)
@@ -75,7 +79,7 @@ def series_writers(
         content = resample() if options.resamples(file_format.options) and not series.is_map else series
         content = content.without_padding() if file_format.kind == "picture" else content
         for side, file in names.hemisphere_files(path).items():
-            context = WriteContext(content, options, file.name, side, progress, listing)
+            context = WriteContext(content, options, file.name, side, progress, listing, companions or paths)
             check_values(path, context)
             writers[file] = partial(_write, file_format, context)
         if file_format.is_volume:

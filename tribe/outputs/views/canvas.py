@@ -18,11 +18,13 @@ from tribe.outputs.context import Response, WriteContext
 from tribe.outputs.formats import sidecar
 from tribe.outputs.views import captions, colours
 from tribe.outputs.views.colours import FAINT, INK, Colour
-from tribe.outputs.views.raster import Pixels, Placement
+from tribe.outputs.views.outlines import Label
+from tribe.outputs.views.raster import Pixels, Placement, view_sizes
 
 Box = tuple[int, int, int, int]  # left, top, width, height
 
 _UNICODE_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "Arial.ttf", "arial.ttf", "NotoSans-Regular.ttf")
+LABEL_SIZE = 0.9
 _SMALLEST_TEXT = 11  # pixels
 _SMOOTHING = 3  # Pillow's lines are jagged, so they are drawn larger and shrunk
 
@@ -74,24 +76,44 @@ class Canvas:
     def heading(self, series: Series, left: int, top: int, title: str | None = None) -> None:
         """Draw the title, and below it any alert and the subtitle."""
         max_width, alert = self.image.width - 2 * left, captions.alert(series)
-        self.text(left, top, title or captions.title(series), INK, 1.9, max_width=max_width)
+        self.text(left, top, captions.title(series, title), INK, 1.9, max_width=max_width)
         indent = self.text(left, top + 2 * self.unit, alert + "   ", colours.ALERT) if alert else 0
-        self.text(left + indent, top + 2 * self.unit, captions.subtitle(series), max_width=max_width - indent)
+        subtitle = captions.subtitle(series)
+        if title is not None and series.description and series.description not in title:
+            subtitle = f"{series.description}  |  {subtitle}"
+        self.text(left + indent, top + 2 * self.unit, subtitle, max_width=max_width - indent)
 
     def label_views(self, placements: Sequence[Placement]) -> None:
         """Label the hemispheres, and also the views if each view has a column."""
-        side_by_side = placements[0].y == placements[3].y
+        side_by_side = placements[0].y == placements[len(placements) // 2].y
+        # Views from above and below need less height than the others.
+        spare = view_sizes(["lateral"])[0, 1] - view_sizes([each.view for each in placements])[:, 1].max()
+        rise, drop = 62 - spare / 2, 84 - spare / 2
         for placement in placements:
-            if placement.view == "lateral":
-                x = placement.x + placement.zoom * (104 if side_by_side and placement.side == "R" else -104)
-                self.text(x, placement.y - 62 * placement.zoom, placement.side, INK, 1.4, "mm")
+            if placement.view == placements[0].view:
+                (width, _), (length, _) = view_sizes([placement.view, "lateral"])
+                reach = (104 - (length - width) / 2.4) * placement.zoom
+                x = placement.x + (reach if side_by_side and placement.side == "R" else -reach)
+                self.text(x, placement.y - rise * placement.zoom, placement.side, INK, 1.4, "mm")
             if placement.side == "R" and not side_by_side:
-                self.text(placement.x, placement.y + 84 * placement.zoom, placement.view, anchor="mm")
+                self.text(placement.x, placement.y + drop * placement.zoom, placement.view, anchor="mm")
 
-    def colour_bar(self, box: Box, limit: float, label: str) -> None:
+    def label(self, label: Label) -> None:
+        """Draw a region's label on a dark plate."""
+        half_width, half_height = (self.width_of(label.text, LABEL_SIZE) + self.unit / 2) / 2, 0.6 * self.unit
+        plate = (label.x - half_width, label.y - half_height, label.x + half_width, label.y + half_height)
+        self._draw.rounded_rectangle(plate, self.unit // 4, colours.BACKGROUND)
+        self.text(label.x, label.y, label.text, INK, LABEL_SIZE, "mm")
+
+    def leader(self, label: Label) -> None:
+        """Draw the line from a label to its region."""
+        for colour, width in ((colours.BACKGROUND, 4), (INK, 2)):
+            self._draw.line((label.x, label.y, *label.point), colour, width)
+
+    def colour_bar(self, box: Box, limit: float, label: str, threshold: float = 0) -> None:
         left, top, width, height = box
-        grey = np.array([(colours.SULCUS_GREY + colours.GYRUS_GREY) / 2])
-        bar = Image.fromarray(colours.over_grey(grey).round().astype(np.uint8))
+        label += f" (grey: within +/-{threshold:g})" if threshold else ""
+        bar = Image.fromarray(colours.colour_bar(threshold / limit).round().astype(np.uint8))
         self.image.paste(bar.resize((width, height), Image.Resampling.BILINEAR), (left, top))
         for fraction, anchor in ((-1, "lm"), (0, "mm"), (1, "rm")):
             self.text(
@@ -161,12 +183,14 @@ def mark_time(pixels: Pixels, chart: Box, position: float, n_time_points: int) -
     pixels[top : top + height, x : x + 2, :3] = INK
 
 
-def save_png(pixels: Pixels, context: WriteContext, path: Path | IO[bytes]) -> None:
+def save_png(pixels: Pixels, context: WriteContext, path: Path | IO[bytes], dpi: int | None = None) -> None:
     """Save the picture, with its description and provenance in the file's metadata."""
     metadata = PngInfo()
     metadata.add_text("Description", sidecar.headline(context.series))
     metadata.add_text("tribe", json.dumps(sidecar.describe(context)))
-    Image.fromarray(pixels).convert("RGB").save(path, "PNG", pnginfo=metadata, compress_level=4)
+    Image.fromarray(pixels).convert("RGB").save(
+        path, "PNG", pnginfo=metadata, compress_level=4, dpi=dpi and (dpi, dpi)
+    )
 
 
 def _ticks(low: float, high: float, max_steps: int) -> list[float]:

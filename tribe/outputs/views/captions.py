@@ -39,6 +39,7 @@ def subtitle(series: Series) -> str:
     remarks = [
         "video in fp8" if provenance.has_fp8_video else "",
         "approximated by --fast" if provenance.fast_error or (provenance.fast and series.is_map) else "",
+        "whole frame, padded" if provenance.framing == "whole" else "",
         f"{provenance.tiling} tiling" if provenance.tiling and is_long else "",
         "scanner's clock" if series.clock == "scanner" and not series.is_map else "",
         *confounds(series),

@@ -59,6 +59,13 @@ def over_grey(grey: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(opacity * colours + (1 - opacity) * 255 * grey[:, None, None])
 
 
+def colour_bar(threshold: float = 0) -> NDArray[np.float64]:
+    """Return the scale over a middle grey, (1, 255, 3). `threshold` is a fraction of the scale's end."""
+    bar = over_grey(np.array([(SULCUS_GREY + GYRUS_GREY) / 2]))
+    bar[0, abs(np.linspace(-1, 1, 2 * STEPS + 1)) < threshold] = bar[0, STEPS]
+    return bar
+
+
 def cortex_greys() -> NDArray[np.float64]:
     """Return each vertex's grey: light on a gyrus, dark in a sulcus, and darkest on the medial wall."""
     depth = (1 + np.tanh(3.0 * inflated().depth.astype(np.float64))) / 2
@@ -72,9 +79,9 @@ def scale_limit(context: WriteContext) -> float:
     sample = context.cortex[:: math.ceil(len(context.cortex) / _SAMPLED_TIME_POINTS)]
     magnitudes = np.abs(sample[:, fsaverage5().cortex])
     magnitudes = magnitudes[magnitudes > 0]  # a thresholded map is mostly zero
-    if not len(magnitudes):
-        return 1.0
-    limit = np.percentile(magnitudes, 99.9)
-    if (context.series.analysis or {}).get("Thresholded"):  # every significant value must be visible
+    limit = np.percentile(magnitudes, 99.9) if len(magnitudes) else 1.0
+    if len(magnitudes) and (context.series.analysis or {}).get(
+        "Thresholded"
+    ):  # every significant value must be visible
         limit = min(limit, 3 * magnitudes.min())
-    return float(f"{limit:.2g}")
+    return float(f"{max(limit, 1.25 * context.options.threshold):.2g}")

@@ -113,7 +113,7 @@ def _draw_background(
 ) -> Pixels:
     """Draw the parts that are the same in every frame."""
     series, canvas = context.series, Canvas((WIDTH, HEIGHT), UNIT)
-    canvas.heading(series, MARGIN, 40)
+    canvas.heading(series, MARGIN, 40, context.options.title)
     canvas.label_views(placements)
     canvas.time_course(_CHART, responses, series)
     canvas.colour_bar((1040, 625, 200, 12), limit, captions.unit(series))

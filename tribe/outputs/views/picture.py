@@ -1,16 +1,21 @@
-"""Write a series as a `.png`: six views of one moment, the strongest regions, and their time course."""
+"""Write a series as a picture: views of the brain, the strongest regions, and their time course.
+
+One moment in a `.png` for the screen is drawn here. `figures/` lays out all the others.
+"""
 
 from itertools import cycle
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from tribe.brain.surface import fsaverage5
 from tribe.core.arrays import Array
 from tribe.outputs.context import Listing, Response, WriteContext
-from tribe.outputs.views import captions, colours, raster
-from tribe.outputs.views.canvas import Canvas, mark_time, save_png
+from tribe.outputs.views import captions, colours, outlines, raster
+from tribe.outputs.views.canvas import LABEL_SIZE, Box, Canvas, mark_time, save_png
+from tribe.outputs.views.figures.content import Brains, Chart, Content, Curve
 from tribe.outputs.views.ranking import EDGE_NOTE, list_regions
 
 WIDTH, HEIGHT, HEIGHT_OF_A_MAP, UNIT = 1920, 1080, 850, 20
@@ -24,12 +29,22 @@ _SHADING = "shaded: predictions are biased near the start and the end"
 
 
 def write(context: WriteContext, path: Path | IO[bytes]) -> None:
-    series, limit = context.series, colours.scale_limit(context)
+    options, is_vector = context.options, context.name.lower().endswith((".pdf", ".svg"))
+    if is_vector or options.style == "paper" or len(options.moment_times) > 1:
+        from tribe.outputs.views.figures.drawing import write_figure
+
+        write_figure(figure_content(context), context, path)
+    else:
+        _write_for_screen(context, path)
+
+
+def _write_for_screen(context: WriteContext, path: Path | IO[bytes]) -> None:
+    series, options, limit = context.series, context.options, colours.scale_limit(context)
     listing = list_regions(context, colours.N_CURVES)
     has_time = len(series.data) > 1
-    values, index, label = _choose_moment(context)
-    if has_time and index is not None and series.is_near_edge(series.times[index]):
-        label, listing = f"{label}*", listing._replace(notes=[EDGE_NOTE])
+    ((values, index, label),) = _choose_moments(context)
+    if has_time and label.endswith("*"):
+        listing = listing._replace(notes=[EDGE_NOTE])
     canvas = Canvas((WIDTH, HEIGHT if has_time else HEIGHT_OF_A_MAP), UNIT)
     if has_time:
         listing = listing._replace(
@@ -37,10 +52,11 @@ def write(context: WriteContext, path: Path | IO[bytes]) -> None:
         )
     table = _Table(canvas, listing, has_time)
     left, top, width, height = BRAIN_BOX
-    placements = raster.arrange_views((left, top, width - table.widening, height), side_by_side=False)
-    canvas.heading(series, MARGIN, 60)
+    box = (left, top, width - table.widening, height)
+    placements = raster.arrange_views(box, side_by_side=False, views=options.views)
+    canvas.heading(series, MARGIN, 60, options.title)
     canvas.label_views(placements)
-    canvas.colour_bar((PANEL_LEFT, 250, PANEL_WIDTH, 18), limit, captions.unit(series))
+    canvas.colour_bar((PANEL_LEFT, 250, PANEL_WIDTH, 18), limit, captions.unit(series), options.threshold)
     table.draw()
     if has_time:
         canvas.text(PANEL_LEFT, 175, label, colours.INK, 1.3, max_width=PANEL_WIDTH)
@@ -49,21 +65,74 @@ def write(context: WriteContext, path: Path | IO[bytes]) -> None:
     pixels = canvas.pixels()
     if has_time and index is not None:
         mark_time(pixels, _CHART, index, len(series.data))
-    raster.rasterise(placements, WIDTH).paint(values, limit, pixels)
-    save_png(pixels, context, path)
+    surface = raster.rasterise(placements, WIDTH)
+    surface.paint(values, limit, pixels, options.threshold)
+    canvas.image.paste(Image.fromarray(pixels))
+    _draw_areas(canvas, context, surface, box)
+    save_png(canvas.pixels(), context, path)
 
 
-def _choose_moment(context: WriteContext) -> tuple[Array, int | None, str]:
-    """Return the values to show, the index of their time point (None for the mean), and a label."""
-    data, moment, times = context.cortex, context.options.moment, context.series.times
-    if moment == "mean":
-        return data.mean(axis=0, dtype=np.float64).astype(np.float32), None, "Mean over time"
-    if isinstance(moment, float):
-        index = int(times.searchsorted(moment + 1e-9)) - 1
-        return data[index], index, f"At {times[index]:g} s"
-    cortex = fsaverage5().cortex
-    index = int(np.argmax([np.linalg.norm(values[cortex].clip(0).astype(np.float64)) for values in data]))
-    return data[index], index, f"At its peak, {times[index]:g} s"
+def figure_content(context: WriteContext) -> Content:
+    """Return what a figure shows: the moments and their regions' curves, or a map and its regions."""
+    series, listing = context.series, list_regions(context, colours.N_CURVES)
+    content = Content(captions.title(series), limit=colours.scale_limit(context), unit=captions.unit(series))
+    if len(series.data) == 1:
+        listing = listing._replace(columns={content.unit: []}) if not context.listing else listing
+        return content._replace(brains=[Brains("", context.cortex[0])], listing=listing, notes=listing.notes)
+    moments = _choose_moments(context)
+    curves = [
+        Curve(": ".join(filter(None, (each.region, each.plain_name))), series.times, each.curve, index)
+        for index, each in enumerate(listing.responses)
+    ]
+    first, last = series.reliable_span
+    shaded = [(series.start, first), (last, float(series.times[-1]))]
+    marks = [float(series.times[each.row]) for each in moments if each.row is not None]
+    notes = [_SHADING] if any(start < end for start, end in shaded) else []
+    return content._replace(
+        brains=[Brains(each.label, each.values) for each in moments],
+        charts=[Chart(curves, content.unit, listing.title, marks, shaded)],
+        notes=notes + ([EDGE_NOTE] if any(each.label.endswith("*") for each in moments) else []),
+    )
+
+
+class _Moment(NamedTuple):
+    values: Array
+    row: int | None  # None for the mean
+    label: str  # it ends in a star near a biased edge
+
+
+def _choose_moments(context: WriteContext) -> list[_Moment]:
+    data, series, times = context.cortex, context.series, context.series.times
+    if context.options.moment == "mean":
+        return [_Moment(data.mean(axis=0, dtype=np.float64).astype(np.float32), None, "Mean over time")]
+    words, rows = "At", [int(times.searchsorted(time + 1e-9)) - 1 for time in context.options.moment_times]
+    if not rows:
+        cortex = fsaverage5().cortex
+        strengths = [np.linalg.norm(values[cortex].clip(0).astype(np.float64)) for values in data]
+        words, rows = "At its peak,", [int(np.argmax(strengths))]
+    return [
+        _Moment(data[row], row, f"{words} {times[row]:g} s{'*' if series.is_near_edge(times[row]) else ''}")
+        for row in rows
+    ]
+
+
+def _draw_areas(canvas: Canvas, context: WriteContext, surface: raster.Raster, box: Box) -> None:
+    """Outline and label the chosen regions. The labels stay within the brains' box."""
+    if not (areas := outlines.chosen_areas(context)):
+        return
+    borders = outlines.Outlines(areas, surface, (box[1] + box[3], WIDTH), thickness=2)
+    pixels = canvas.pixels()
+    borders.paint(pixels[: box[1] + box[3]], colours.INK, colours.BACKGROUND)
+    canvas.image.paste(Image.fromarray(pixels))
+    labels, unlabelled = borders.labels(
+        areas, lambda text: canvas.width_of(text, LABEL_SIZE) + UNIT / 2, 1.2 * UNIT, box
+    )
+    for label in labels:
+        canvas.leader(label)
+    for label in labels:
+        canvas.label(label)
+    note = outlines.describe_unlabelled(unlabelled)
+    canvas.text(MARGIN, _CHART[1] - 16, note, size=_SMALL, max_width=box[2] - MARGIN)
 
 
 class _Table:

@@ -5,6 +5,7 @@ look-up in a table of colours.
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,9 +16,9 @@ from scipy.sparse import csr_array
 from tribe.brain.surface import HEMISPHERES, fsaverage5, inflated
 from tribe.core.arrays import Array
 from tribe.core.spaces import N_VERTICES
+from tribe.outputs.options import DEFAULT_VIEWS
 from tribe.outputs.views import colours
 
-VIEWS = ("lateral", "medial", "ventral")
 _GREYS, _LIGHTS = 32, 48  # how many levels of each the colour table has
 _LAMP = np.array([-0.25, 0.4, 0.88])  # the light's direction (right, up, near), as in viewer/brain.js
 
@@ -44,9 +45,12 @@ class Raster:
     light: Floats  # the brightness of each pixel, from 0 to 1
     zero_indices: NDArray[np.int32]  # for each pixel, the index in `_colour_table` of the value zero
 
-    def paint(self, values: Array, limit: float, picture: Pixels) -> None:
+    def paint(self, values: Array, limit: float, picture: Pixels, threshold: float = 0) -> None:
         """Colour the cortex on a scale from -`limit` to `limit`. Other pixels are left as they are."""
-        steps = np.rint(self.weights @ colours.to_steps(values, limit).astype(np.float32)).astype(np.int32)
+        exact = self.weights @ colours.to_steps(values, limit).astype(np.float32)
+        if threshold:
+            exact[abs(exact) < colours.STEPS * threshold / limit] = 0
+        steps = np.rint(exact).astype(np.int32)
         picture.view(np.uint32).reshape(-1)[self.pixels] = _colour_table().take(self.zero_indices + steps)
 
     def paint_colours(self, rgb: Floats, picture: Pixels) -> None:
@@ -54,23 +58,29 @@ class Raster:
         picture.reshape(-1, 4)[self.pixels, :3] = _apply_light(self.weights @ rgb, self.light[:, None])
 
 
-def arrange_views(box: tuple[int, int, int, int], *, side_by_side: bool) -> tuple[Placement, ...]:
-    """Fit all six views into a box of (left, top, width, height).
+def view_sizes(views: Sequence[str]) -> Floats:
+    """Return the width and height in mm that a hemisphere needs in each view, with a margin."""
+    extent = np.ptp(inflated().coordinates, axis=0) * 1.07
+    return np.array([abs(_camera("L", view)[:2]) @ extent for view in views])
+
+
+def arrange_views(
+    box: tuple[int, int, int, int], *, side_by_side: bool, views: Sequence[str] = DEFAULT_VIEWS
+) -> tuple[Placement, ...]:
+    """Fit the views of both hemispheres into a box of (left, top, width, height).
 
     Each hemisphere gets a column if `side_by_side`, and otherwise a row.
     """
     left, top, width, height = box
-    brain_length, brain_height, brain_width = np.ptp(inflated().coordinates, axis=0)[[1, 2, 0]] * 1.07
+    widths, heights = view_sizes(views).T
+    lengths, breadth = (heights, widths.max()) if side_by_side else (widths, heights.max())
+    room = (height, width) if side_by_side else (width, height)
+    zoom = min(room[0] / lengths.sum(), room[1] / (2 * breadth))
+    centres = lengths.cumsum() - lengths / 2 - lengths.sum() / 2
     placements = []
-    for column, side in enumerate(HEMISPHERES):
-        for row, view in enumerate(VIEWS):
-            if side_by_side:
-                zoom = min(width / (2 * brain_length), height / (2 * brain_height + brain_width))
-                from_top = (row + 0.5) * brain_height if row < 2 else 2 * brain_height + brain_width / 2
-                x, y = (column - 0.5) * brain_length, from_top - brain_height - brain_width / 2
-            else:
-                zoom = min(width / (3 * brain_length), height / (2 * brain_height))
-                x, y = (row - 1) * brain_length, (column - 0.5) * brain_height
+    for side, across in zip(HEMISPHERES, (-breadth / 2, breadth / 2), strict=True):
+        for view, along in zip(views, centres, strict=True):
+            x, y = (across, along) if side_by_side else (along, across)
             placements.append(
                 Placement(side, view, left + width / 2 + zoom * x, top + height / 2 + zoom * y, zoom)
             )
@@ -97,8 +107,14 @@ def rasterise(placements: tuple[Placement, ...], width: int) -> Raster:
 def _camera(side: str, view: str) -> Floats:
     """Return the viewer's right, up and near directions in RAS, as the rows of a matrix."""
     outward = -1.0 if side == "L" else 1.0
-    near = {"lateral": (outward, 0, 0), "medial": (-outward, 0, 0), "ventral": (0, 0, -1)}[view]
-    up = (outward, 0, 0) if view == "ventral" else (0, 0, 1)
+    near, up = {
+        "lateral": ((outward, 0, 0), (0, 0, 1)),
+        "medial": ((-outward, 0, 0), (0, 0, 1)),
+        "ventral": ((0, 0, -1), (outward, 0, 0)),
+        "dorsal": ((0, 0, 1), (-outward, 0, 0)),
+        "anterior": ((0, 1, 0), (0, 0, 1)),
+        "posterior": ((0, -1, 0), (0, 0, 1)),
+    }[view]
     return np.array([np.cross(up, near), up, near], np.float64)
 
 
