@@ -41,6 +41,7 @@ nav:
       - docs/folders.md
       - docs/regions.md
       - docs/analysis.md
+      - docs/comparing.md
       - docs/experiments.md
       - docs/pictures.md
       - docs/formats.md

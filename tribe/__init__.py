@@ -16,6 +16,7 @@ from tribe.core.version import __version__ as __version__
 # Not imported from `typing`: until this file has run, the command cannot catch Ctrl-C.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from tribe.analysis.comparisons import compare
     from tribe.analysis.conditions import glm
     from tribe.analysis.contrasts import Contrast, contrast
     from tribe.analysis.scores import Score, score
@@ -40,6 +41,7 @@ __all__ = [
     "TribeError",
     "TribeWarning",
     "atlas",
+    "compare",
     "contrast",
     "glm",
     "load",
@@ -61,6 +63,7 @@ _MODULE_OF = {
     "TribeError": "tribe.core.errors",
     "TribeWarning": "tribe.core.errors",
     "atlas": "tribe.brain.lookup",
+    "compare": "tribe.analysis.comparisons",
     "contrast": "tribe.analysis.contrasts",
     "glm": "tribe.analysis.conditions",
     "load": "tribe.model",

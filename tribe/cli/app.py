@@ -9,6 +9,7 @@ import typer
 
 from tribe.cli import cache, console, weights
 from tribe.cli.commands import PlainGroup, add_command, add_subcommands, show_help_if_alone
+from tribe.cli.compare import compare
 from tribe.cli.demo import demo
 from tribe.cli.doctor import doctor
 from tribe.cli.experiment import experiment
@@ -25,7 +26,7 @@ from tribe.core.version import __version__
 
 _PANELS = {
     "Predict": (predict, extract, export, experiment),
-    "Understand": (contrast, summarize, regions),
+    "Understand": (contrast, summarize, compare, regions),
     "Your own fMRI": (score,),
     "Set up": (demo, doctor),
 }

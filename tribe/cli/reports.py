@@ -89,7 +89,7 @@ def save_and_report(
     rows: list[dict[str, Any]] = []
     if options.can_locate(finding.main_map.space):
         listing, rows = finding.list_regions(options)
-        _say_listing(with_details(listing, options, finding.main_map.space), options.cortical_atlas.name)
+        say_listing(with_details(listing, options, finding.main_map.space), options.cortical_atlas.name)
     for remark in captions.confounds(finding.main_map):
         console.say(f"{remark}. That is part of the effect")
     if written:
@@ -132,13 +132,13 @@ def _is_volume(file: Path) -> bool:
 
 def _say_strongest(series: Series, options: SaveOptions) -> list[dict[str, Any]]:
     listing = list_regions(WriteContext(series, options), N_LISTED_REGIONS)
-    _say_listing(listing, options.chosen_regions(series.space).name)
+    say_listing(listing, options.chosen_regions(series.space).name)
     return [
         {key: getattr(r, key) for key in ("region", "mean", "peak", "peak_time")} for r in listing.responses
     ]
 
 
-def _say_listing(listing: Listing, atlas_name: str) -> None:
+def say_listing(listing: Listing, atlas_name: str) -> None:
     width = max((len(response.region) for response in listing.responses), default=0)
     names = [f"{response.region:{width}}  {response.plain_name}".rstrip() for response in listing.responses]
     rows = [list(row) for row in zip(names, *listing.columns.values(), strict=True)]
