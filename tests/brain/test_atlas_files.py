@@ -14,6 +14,7 @@ from tribe.brain.atlas_files.label_lists import read_label_list
 from tribe.brain.atlas_files.opening import open_atlas
 from tribe.brain.surface import fsaverage5
 from tribe.brain.volume import mni152, standard_projection
+from tribe.core.spaces import WHOLE_BRAIN
 from tribe.outputs.options import SaveOptions
 
 GRID = mni152(4)
@@ -77,13 +78,16 @@ def test_a_volume_gives_the_same_regions_however_it_is_stored(tmp_path, how):
     assert vertices_of(write_volume(tmp_path / "other.nii", *arguments)) == expected
 
 
-def test_an_atlas_survives_a_trip_through_a_volume(tmp_path, record_property):
+@pytest.mark.parametrize("has_holes", [False, True])
+def test_an_atlas_survives_a_trip_through_a_volume(tmp_path, record_property, has_holes):
     desikan, projection = load_builtin_atlas("desikan"), standard_projection()
     volume = np.zeros(projection.grid.n_voxels, np.int16)
     weights = projection.weights.tocoo()
     order = np.argsort(weights.data)  # so that the nearest vertex is written last
     volume[projection.voxels[weights.row[order]]] = desikan.labels[weights.col[order]] + 1
     volume = volume.reshape(projection.grid.shape, order="F")
+    if has_holes:  # a third of the vertices then lie in an empty voxel, as with a thin ribbon
+        volume[::3] = 0
     atlas = open_atlas(write_volume(tmp_path / "x.nii", volume, affine=projection.grid.affine))
     assert [region.numbers for region in atlas.entries] == [(number,) for number in range(1, 69)]
     record_property("agreement", agreement := (atlas.labels == desikan.labels)[fsaverage5().cortex].mean())
@@ -151,6 +155,23 @@ def test_labels_that_name_their_side_can_be_pooled(tmp_path, names):
     (tmp_path / "x.tsv").write_text("index\tname\n1\t{}\n2\t{}\n".format(*names))
     atlas = open_atlas(write_volume(tmp_path / "x.nii", (Y < -70) * (1 + (X > 4))))
     assert (atlas.regions, atlas.pooled().regions) == (("L_Back", "R_Back"), ("Back",))
+
+
+def test_a_few_regions_do_not_grow(tmp_path):
+    grid, surface = mni152(2), fsaverage5()
+    is_front = grid.centres(np.arange(grid.n_voxels))[:, 1].reshape(grid.shape, order="F") > 41
+    atlas = open_atlas(write_volume(tmp_path / "x.nii", 1 * is_front, affine=grid.affine))
+    np.testing.assert_array_equal(atlas.labels >= 0, surface.cortex & (surface.coordinates[:, 1] > 41))
+
+
+def test_a_users_region_stays_apart_from_its_subcortical_namesake(tmp_path, subcortical_mask):
+    (tmp_path / "x.txt").write_text("3 front\n7 hippocampus\n")
+    path = write_volume(tmp_path / "x.nii")
+    options = SaveOptions.parse(atlas=path, regions="L_hippocampus*", subcortical_mask=subcortical_mask)
+    cortical, deep = options.chosen_regions(WHOLE_BRAIN).entries
+    assert (cortical.name, deep.name) == ("L_hippocampus_cortex", "L_hippocampus")
+    assert cortical.vertices.tolist() == vertices_of(path)["L_hippocampus"]
+    assert deep.vertices.min() >= 20484
 
 
 def test_swapped_sides_are_refused(tmp_path):

@@ -100,7 +100,8 @@ def test_a_listing_gives_plain_names_and_the_atlases_own_members():
 def test_pooling_is_in_the_receipt_of_each_file_that_it_changes():
     options = SaveOptions.parse(pooled=True)
     keyed = [each.suffix for each in FORMATS if options.non_default(each.options)]
-    assert keyed == [".tsv", ".csv", ".png", ".mp4", ".html"]
+    assert {".tsv", ".csv", ".png", ".mp4", ".html"} <= set(keyed)
+    assert keyed == [each.suffix for each in FORMATS if "regions" in each.options]
 
 
 def test_a_groups_name_stays_text_in_a_table(tmp_path):

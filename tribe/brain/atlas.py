@@ -125,9 +125,16 @@ class Atlas:
         return replace(self, entries=tuple(region for region in regions if len(region.vertices)))
 
     def followed_by(self, other: "Atlas") -> "Atlas":
-        """Return the atlas for data that holds this atlas's vertices and then the other's."""
+        """Return the atlas for data that holds this atlas's vertices and then the other's.
+
+        A user's cortical region may be named like a subcortical one. It then gains the ending `_cortex`.
+        """
+        taken = set(other.regions)
+        own = (
+            replace(each, name=f"{each.name}_cortex") if each.name in taken else each for each in self.entries
+        )
         shifted = (replace(region, vertices=region.vertices + self.n_vertices) for region in other.entries)
-        entries = _join_namesakes((region.name, region) for region in (*self.entries, *shifted))
+        entries = _join_namesakes((region.name, region) for region in (*own, *shifted))
         return replace(self, entries=entries, n_vertices=self.n_vertices + other.n_vertices)
 
     def pooled(self) -> "Atlas":

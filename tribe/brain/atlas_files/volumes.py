@@ -1,8 +1,9 @@
-"""Read an atlas from a NIfTI volume in MNI space. Each vertex takes the label of its voxel."""
+"""Read an atlas from a NIfTI volume in MNI space. Each vertex takes the label at its position."""
 
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -16,6 +17,8 @@ from tribe.brain.volume import Grid
 from tribe.core.errors import TribeError, prefix_errors, warn
 
 _MIDLINE_MM, _SPILL_SHARE = 8.0, 0.1
+_REACH_MM = 3.0  # the radius within which the training data were sampled around each vertex
+_PARCELLATION_SHARE = 0.5  # an atlas that labels more of the cortex than this is meant to cover it
 # In an atlas of 1,000 parcels, half of all neighbouring vertices share their label.
 _MIN_SHARE_OF_EQUAL_NEIGHBOURS, _MIN_NEIGHBOURS = 0.25, 200
 
@@ -30,6 +33,7 @@ def read_volume(path: Path, label_list: Path | None) -> Atlas:
         volume = np.asanyarray(image.dataobj).reshape(grid.shape)
         numbers = _numbers_in(volume)
         values = _without_spill(_sample(volume, grid))
+        values = _with_gaps_filled(values, volume, grid)
     names = label_lists.read_label_list(label_list, numbers) if label_list else {}
     with prefix_errors(path):
         left, right = (
@@ -84,6 +88,29 @@ def _without_spill(values: NDArray[np.int64]) -> NDArray[np.int64]:
         is_spill = (n_here < _SPILL_SHARE * sizes) & (n_lateral == 0)
         values[part][is_spill[label_of[part]]] = 0
     return values
+
+
+def _with_gaps_filled(values: NDArray[np.int64], volume: NDArray[Any], grid: Grid) -> NDArray[np.int64]:
+    """Give unlabelled vertices the label of the nearest voxel within reach.
+
+    A thin ribbon of grey matter misses many vertices by a voxel. A few small regions are not made to grow.
+    """
+    from scipy.spatial import KDTree
+
+    surface, filled = fsaverage5(), values.copy()
+    if not values.any():
+        return values
+    voxels = np.argwhere(volume > 0)
+    numbers = labels.as_label_numbers(volume[tuple(voxels.T)])
+    for part in HEMISPHERES.values():
+        # Labels that this hemisphere lacks, such as the putamen or the other side's, must not enter it.
+        is_usable = np.isin(numbers, values[part]) & (numbers > 0)
+        tree = KDTree(apply_affine(grid.affine, voxels[is_usable]), balanced_tree=False)
+        gaps = np.flatnonzero((values[part] == 0) & surface.cortex[part])
+        distances, nearest = tree.query(surface.coordinates[part][gaps], distance_upper_bound=_REACH_MM)
+        is_reached = np.isfinite(distances)
+        filled[part][gaps[is_reached]] = numbers[is_usable][nearest[is_reached]]
+    return filled if (filled[surface.cortex] > 0).mean() > _PARCELLATION_SHARE else values
 
 
 def _check_parcels(values: NDArray[np.int64], voxels: NDArray[np.intp]) -> None:
