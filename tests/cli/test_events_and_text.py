@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -68,3 +69,18 @@ def test_text_gives_what_a_text_file_does(run):
     assert run("extract", "--text", "The baker", "--duration", 3, "-o", "features.npz").status == 0
     np.testing.assert_array_equal(*(tribe.load_prediction(name).data for name in ("file.npz", "typed.npz")))
     assert np.load("features.npz")["duration"] == 3
+
+
+def test_a_story_table_is_read_as_its_words(run):
+    Path("a.csv").write_text("onset,duration,word\n0,1,Once\n1,1,upon\n")
+    Path("b.csv").write_text("onset,duration,word,stim_file\n0,1,Once,story.wav\n1,1,upon,story.wav\n")
+    assert [run("predict", f"{name}.csv", "-o", f"{name}.npz").status for name in "ab"] == [0, 0]
+    np.testing.assert_array_equal(*(tribe.load_prediction(f"{name}.npz").data for name in "ab"))
+
+
+def test_a_stimulus_in_memory_gets_a_movie(run):
+    stimulus = tribe.Stimulus(frames=np.stack([grey(3), grey(9)]), fps=2, text="Hello")
+    tribe.load().predict(stimulus).save("a.mp4")
+    with av.open("a.mp4") as movie:
+        assert movie.duration / av.time_base == pytest.approx(1, abs=0.1)
+        assert next(movie.decode(video=0)).to_ndarray(format="gray").std() > 10

@@ -129,6 +129,24 @@ def test_a_transcript_is_no_events_table():
     assert not is_events_table(Path("absent.tsv"))
 
 
+@pytest.mark.parametrize(
+    ("column", "rows", "is_run"),
+    [
+        ("word", ["story.wav,Once", "story.wav,upon", "n/a,n/a"], False),
+        ("text", ["story.WAV,Once upon", "story.WAV,a time"], False),
+        ("word", ["film.mp4,Once", "film.mp4,upon"], False),
+        ("text", ["film.mp4,A dog", "film.mp4,A cat"], True),
+        ("word", ["cross.png,dog", "cross.png,cat"], True),
+        ("word", ["dog.wav,dog", "cat.wav,cat"], True),
+        ("word", ["dog.wav,dog", "dog.wav,dog", "n/a,cat"], True),
+    ],
+)
+def test_the_words_of_one_recording_are_a_transcript(column, rows, is_run):
+    lines = [f"onset,duration,stim_file,{column}", *(f"{onset},1,{row}" for onset, row in enumerate(rows))]
+    Path("events.csv").write_text("\n".join(lines))
+    assert is_events_table(Path("events.csv")) == is_run
+
+
 def test_any_names_and_times_survive_any_delimiter():
     names = st.text('ab1é猫 ,;"|=-', min_size=1).map(lambda name: " ".join(name.split())).filter(bool)
     rows = st.lists(st.tuples(st.floats(0, 9999), st.floats(0, 99), names), min_size=1, max_size=5)

@@ -14,6 +14,7 @@ from tribe.core.errors import TribeError, prefix_errors
 from tribe.core.files import PathName, as_path
 from tribe.core.marks import DESIGN_VERSION, DESIGN_VERSION_COLUMN
 from tribe.core.text import text_as_name
+from tribe.inputs import suffixes
 from tribe.inputs.events.trials import Design, Trial
 from tribe.inputs.tables import Table, TableRow, has_columns, may_read_as_empty, read_table
 from tribe.inputs.transcripts.spans import parse_seconds
@@ -25,8 +26,31 @@ _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 
 
 def is_events_table(path: Path) -> bool:
-    """Return True for a table with the columns `onset` and `stim_file`. Only the file's start is read."""
-    return path.suffix.lower() in (".tsv", ".csv", ".txt") and has_columns(path, ("onset", "stim_file"))
+    """Return True for a table with the columns `onset` and `stim_file`, unless it is a transcript."""
+    return (
+        path.suffix.lower() in (".tsv", ".csv", ".txt")
+        and has_columns(path, ("onset", "stim_file"))
+        and not times_one_recording(path)
+    )
+
+
+def times_one_recording(source: Any) -> bool:
+    """Return True if a table's rows name one recording and give different words, as in story data sets."""
+    try:
+        rows = read_table(source, ("onset", "stim_file"), _WORDS, words=_WORDS).rows
+    except TribeError:
+        return False  # `read_events` reports the fault
+    named = [row.cells for row in rows if row.cells["stim_file"]]
+    if len({cells["stim_file"] for cells in named}) != 1:
+        return False
+    suffix = Path(named[0]["stim_file"]).suffix.lower()
+    if suffix in suffixes.SOUND:
+        words = {cells["word"] or cells["text"] for cells in named}
+    elif suffix in suffixes.VIDEO:  # one silent video may be shown again with other captions in `text`
+        words = {cells["word"] for cells in named}
+    else:
+        return False
+    return len(words - {""}) > 1
 
 
 def read_events(source: Any, stimuli: PathName | None = None, *, to_present: bool = True) -> Design:
