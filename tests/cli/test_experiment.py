@@ -61,10 +61,8 @@ def test_a_folder_gives_its_results_and_a_design_that_can_be_run_again(run, file
     }.items():
         np.testing.assert_allclose([float(row[column]) for row in rows[:9]], values, atol=1e-6)
 
-    for design in (
-        "study",
-        "study/out/design.tsv",
-    ):  # tribe knows its own files, and takes none for a stimulus
+    # tribe knows its own files, and takes none for a stimulus.
+    for design in ("study", "study/out/design.tsv"):
         result = run("experiment", design, "-o", "study/out", *options)
         assert (result.status, "skipping" in result.err) == (0, False), result.err
         np.testing.assert_array_equal(tribe.load_prediction(f"study/out/{stem}_t.npz").data, t_map.data)
@@ -97,6 +95,21 @@ def test_bad_input_is_refused_before_any_model_loads(run, files, old, new, optio
     before = files()
     result = run("experiment", "events.csv", "-o", "out", "--weights", "absent/", *options)
     assert (result.status, message in result.err, files()) == (2, True, before), result.err
+
+
+def test_trials_that_the_modalities_leave_blank_are_pointed_out(run):
+    rows = "30,1,a,n/a,dog\n36,1,b,n/a,cat\n"
+    Path("events.csv").write_text(EVENTS.replace("stim_file", "stim_file,word") + rows)
+    said = {
+        modalities: run(
+            "experiment", "events.csv", "-o", "out", "--weights", "absent/", "--modalities", modalities
+        ).err
+        for modalities in ("video", "text", "video,text")
+    }
+    assert "2 of the 6 trials are blank" in said["video"]
+    assert "text features only" not in said["video"]
+    assert "4 of the 6 trials are blank" in said["text"]
+    assert "blank" not in said["video,text"]
 
 
 def test_each_contrast_gets_a_safe_name_of_its_own():

@@ -120,13 +120,13 @@ class ContrastPlan:
                 raise TribeError(f"row {unknown[0]}: it has no duration; give one in seconds")
             _check_spellings(trials)
             conditions = _group_by_stimulus(trials)
-            tests = cls(design, trials, conditions, _parse_all(contrasts, list(conditions)), estimate, fdr)
-            for name, weights in tests.contrasts.items():
-                tests._check_sizes(weights, conditions)
+            plan = cls(design, trials, conditions, _parse_all(contrasts, list(conditions)), estimate, fdr)
+            for name, weights in plan.contrasts.items():
+                plan._check_sizes(weights, conditions)
                 with prefix_errors(f"contrast {name[:100]!r}"):
-                    tests._check_weights(weights)
+                    plan._check_weights(weights)
                     _check_shared_stimuli(weights, conditions)
-        return tests
+        return plan
 
     def fit(self, sampling: Sampling) -> "FittedPlan":
         """Leave out the trials that these time points do not cover, and check that the rest can be tested."""
@@ -152,8 +152,10 @@ class ContrastPlan:
             )
 
     def _check_sizes(self, weights: Weights, conditions: Conditions, where: str = "") -> None:
-        for name in (name for name in weights if len(conditions[name]) < 2):
-            row = self.trials[next(iter(self.conditions[name].values())).trials[0]].row
+        for name in weights:
+            if len(conditions[name]) >= 2:
+                continue
+            row = next(trial.row for trial in self.trials if trial.condition == name)
             raise TribeError(
                 f"row {row}: the condition {name!r} has {'one' if conditions[name] else 'no'} stimulus"
                 f"{where}, and a test needs two or more; repeats and copies of a file count once"
@@ -270,13 +272,17 @@ def _parse_all(contrasts: str | Iterable[str] | None, conditions: Sequence[str])
 
 def _is_paired(weights: Weights, conditions: Conditions) -> bool:
     """Return True for the difference of two conditions that present the very same stimuli."""
-    first, *others = (conditions[name].keys() for name in weights)
-    return others == [first] and sum(weights.values()) == 0
+    if len(weights) != 2:
+        return False
+    first, second = weights
+    return conditions[first].keys() == conditions[second].keys() and weights[first] == -weights[second]
 
 
 def _check_shared_stimuli(weights: Weights, conditions: Conditions) -> None:
     """Welch's test takes the conditions to be independent, which they are not if they share a stimulus."""
-    for first, second in () if _is_paired(weights, conditions) else combinations(weights, 2):
+    if _is_paired(weights, conditions):
+        return
+    for first, second in combinations(weights, 2):
         shared = [each.name for identity, each in conditions[first].items() if identity in conditions[second]]
         if not shared:
             continue

@@ -17,12 +17,14 @@ from tribe.core.errors import TribeError, collect_warnings
 from tribe.core.files import PathName, as_path
 from tribe.core.progress import long_step
 from tribe.core.writing import Writer
+from tribe.inputs import suffixes
 from tribe.inputs.composing import ComposedRun, compose_run
 from tribe.inputs.events.lengths import is_text_file
 from tribe.inputs.events.reading import read_events
-from tribe.inputs.events.trials import Design
+from tribe.inputs.events.trials import Design, Trial
 from tribe.inputs.folder_designs import design_from_folder
 from tribe.inputs.opening import ReadOptions
+from tribe.inputs.transcripts.beside import candidates_beside
 from tribe.outputs.formats import tables
 from tribe.outputs.options import SaveOptions
 from tribe.outputs.save import series_writers, visible_files, write_result
@@ -64,13 +66,19 @@ class PreparedExperiment:
     @property
     def remarks(self) -> list[str]:
         """What a reader of the results must know about the design."""
-        n_texts = sum(is_text_file(trial.file) if trial.file else 1 for trial in self.plan.trials)
-        if not n_texts:
-            return []
-        return [
-            f"{n_texts} of the {len(self.plan.trials)} trials are texts, which have text features only: they "
-            "are neither spoken nor shown. The TRIBE v2 paper voiced its sentences"
-        ]
+        trials, used, remarks = self.plan.trials, set(self.run.stimulus.modalities), []
+        possible = [_possible_modalities(trial) for trial in trials]
+        if (n_texts := possible.count({"text"})) and "text" in used:
+            remarks.append(
+                f"{n_texts} of the {len(trials)} trials are texts, which have text features only: they "
+                "are neither spoken nor shown. The TRIBE v2 paper voiced its sentences"
+            )
+        if n_blank := sum(not modalities & used for modalities in possible):
+            remarks.append(
+                f"{n_blank} of the {len(trials)} trials are blank to the model, because the chosen "
+                "modalities leave out all that they present"
+            )
+        return remarks
 
     def analyse(self, prediction: Prediction) -> "Experiment":
         """Test the contrasts on the run's prediction."""
@@ -78,6 +86,15 @@ class PreparedExperiment:
             with collect_warnings([], quietly=True):  # they were given before the slow work
                 fitted = self.plan.fit(Sampling.of(prediction))
             return Experiment(fitted, prediction, self.remarks)
+
+
+def _possible_modalities(trial: Trial) -> set[str]:
+    """Return the modalities that a trial can have, going by the kind of its file."""
+    if not trial.file or is_text_file(trial.file):
+        return {"text"}
+    if suffixes.is_image(trial.file):
+        return {"video", "text"} if trial.text or candidates_beside(trial.file) else {"video"}
+    return {"audio", "text"} if trial.file.suffix.lower() in suffixes.SOUND else {"video", "audio", "text"}
 
 
 class Experiment(dict[str, Contrast]):
@@ -114,9 +131,9 @@ class Experiment(dict[str, Contrast]):
         """
         check_folder_name(path := as_path(folder))
         listed = formats.split(",") if isinstance(formats, str) else formats
-        if not (suffixes := [suffix.strip().lstrip(".") for suffix in listed]):
+        if not (endings := [suffix.strip().lstrip(".") for suffix in listed]):
             raise TribeError("no format is named; give one, such as 'nii.gz'")
-        files = ExperimentFiles.of(path, self._fitted.plan.design, self, suffixes)
+        files = ExperimentFiles.of(path, self._fitted.plan.design, self, endings)
         return self.write_files(files, SaveOptions.parse(**options))
 
     def write_files(self, files: ExperimentFiles, options: SaveOptions) -> list[Path]:

@@ -20,6 +20,7 @@ from tribe.brain.atlas import BACKGROUND, Atlas
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError
 from tribe.core.files import PathName
+from tribe.core.marks import SUMMARY_COLUMNS
 from tribe.core.progress import long_step
 from tribe.core.series import TimeWindow, check_window
 from tribe.core.spaces import Space
@@ -31,7 +32,6 @@ from tribe.outputs.formats import tables
 from tribe.outputs.options import AtlasName, RegionNames, SaveOptions
 from tribe.prediction import Prediction
 
-COLUMNS = ("stimulus", "region", "duration", "mean", "peak", "peak_time")
 RDM_CORNER = "stimulus (1 - r)"  # the first column's heading, by which tribe also knows its own matrices
 MAX_RDM_STIMULI = 10_000
 _VERTICES_AT_ONCE = 1024
@@ -126,7 +126,7 @@ class Summary:
 
     @property
     def header(self) -> list[str]:
-        return list(COLUMNS) if self.dissimilarities is None else [RDM_CORNER, *self.names]
+        return list(SUMMARY_COLUMNS) if self.dissimilarities is None else [RDM_CORNER, *self.names]
 
     def rows(self) -> Iterator[Sequence[Any]]:
         for index, (name, member) in enumerate(zip(self.names, self.members, strict=True)):
