@@ -27,6 +27,7 @@ from tribe.engine.isolation import isolated
 from tribe.engine.network.changes import (
     Change,
     Target,
+    Work,
     find_changed_windows,
     reduce_head,
     run_changed_windows,
@@ -152,20 +153,26 @@ class Predictor:
         progress: Progress,
     ) -> NDArray[np.float64]:
         """Return by how much each change lowers the target. Weights that it does not involve are not run."""
-        index, n_outputs = self.subject_index(subject), self.config.outputs
-        networks = [(self, index, target.vertices[:n_outputs])]
-        if subcortex := self._subcortex:
-            same_subject = subcortex.subject_index(self._subject_name(index))
-            networks.append((subcortex, same_subject, target.vertices[n_outputs:]))
         with self._lock, weights_errors(), isolated(self.runtime.device):
-            work = []
-            for predictor, subject_index, vertices in networks:
-                if vertices.any():
-                    predictor.checkpoint.check_unchanged()
-                    head = reduce_head(predictor.checkpoint, subject_index, vertices)
-                    found = find_changed_windows(windows.for_config(predictor.config), changes, target.rows)
-                    work += [(predictor._runner(precision), head, window) for window in found]
+            work = self.plan_changes(windows, changes, target, self.subject_index(subject), precision)
             return run_changed_windows(work, len(changes), progress)
+
+    def plan_changes(
+        self, windows: Windows, changes: Sequence[Change], target: Target, subject_index: int, precision: str
+    ) -> list[Work]:
+        """Return the windows that these weights must run again, followed by those of any subcortical ones."""
+        (vertices, voxels), work = np.split(target.vertices, [self.config.outputs]), []
+        if vertices.any():
+            self.checkpoint.check_unchanged()
+            runner, head = self._runner(precision), reduce_head(self.checkpoint, subject_index, vertices)
+            work = [(runner, head, window) for window in find_changed_windows(windows, changes, target.rows)]
+        if subcortex := self._subcortex:
+            same_stimulus = windows.for_config(subcortex.config)
+            same_subject = subcortex.subject_index(self._subject_name(subject_index))
+            work += subcortex.plan_changes(
+                same_stimulus, changes, Target(target.rows, voxels), same_subject, precision
+            )
+        return work
 
     def embed(self, windows: Windows, progress: Progress) -> Array:
         """Return what the head reads, (time points, hidden)."""

@@ -50,6 +50,9 @@ class ChangedWindow(NamedTuple):
     changes: dict[int, Change]  # by their index among all changes
 
 
+Work = tuple[Runner, Tensor, ChangedWindow]  # a window, with the network and the reduced head that run it
+
+
 def reduce_head(checkpoint: Checkpoint, subject_index: int, vertices: Array) -> Tensor:
     """Return the vector that maps an embedding to this weighted sum of vertices, apart from a constant."""
     head = Head(Weights(checkpoint, torch.device("cpu"), torch.float32), subject_index)
@@ -74,10 +77,8 @@ def find_changed_windows(stimulus: Windows, changes: Sequence[Change], rows: Arr
     return found
 
 
-def run_changed_windows(
-    work: Sequence[tuple[Runner, Tensor, ChangedWindow]], n_changes: int, progress: Progress
-) -> NDArray[np.float64]:
-    """Return each change's effect, summed over windows. Each window comes with its network and its head."""
+def run_changed_windows(work: Sequence[Work], n_changes: int, progress: Progress) -> NDArray[np.float64]:
+    """Return each change's effect, summed over windows."""
     effects, done, total = np.zeros(n_changes), 0, sum(len(window.changes) for _, _, window in work)
     progress("explain", done, total)
     for runner, head, window in work:
