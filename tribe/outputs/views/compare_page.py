@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tribe.brain.atlas import Atlas
 from tribe.core.series import Series, TimeWindow
 from tribe.outputs.context import Listing, WriteContext
 from tribe.outputs.options import SaveOptions
-from tribe.outputs.views import page
+from tribe.outputs.views import captions, colours, page, page_facts, page_media
+from tribe.outputs.views.ranking import list_regions
+
+_NO_TEST = "Two stimuli allow no test of significance, so none is given."
+_EDGES = "The shaded start and end are biased, so they are drawn but not ranked."
+_FEATURES_UNKNOWN = "The features are not known, so the seconds in which the stimuli differ are not marked."
+_BOTH_WAYS = "The network looks both ways, so the responses also differ before and after a change."
 
 
 class Report(NamedTuple):
@@ -18,11 +25,70 @@ class Report(NamedTuple):
     b: Series  # its `start` is the second of its own stimulus at which the shared time begins
     difference: Series  # a minus b
     listing: Listing  # the regions that differ most, in order
-    largest: tuple[float, str] | None  # the time and the region that differ most; None if nothing differs
+    largest: tuple[float, str] | None  # the time and the region that differ most; None if none is ranked
     reliable_span: tuple[float, float]  # the times outside it are biased in A or B, and were not ranked
     changed_features: Mapping[str, Sequence[TimeWindow]] | None  # by modality; None if they are unknown
     remarks: Sequence[str]  # whole sentences, such as what was left out
 
 
 def write(report: Report, options: SaveOptions, path: Path) -> None:
-    page.write(WriteContext(report.difference, options, listing=report.listing), path)
+    context = WriteContext(report.difference, options, listing=report.listing)
+    sides = {"A": WriteContext(report.a, options), "B": WriteContext(report.b, options)}
+    atlas = page.clickable_regions(context)
+    # Values that are all zero get an arbitrary limit, which must not decide the scale.
+    drawn = [each for each in (*sides.values(), context) if each.series.data.any()] or [context]
+    limit = max(map(colours.scale_limit, drawn))
+    stimuli = {
+        label: page_media.embed(side.series, label, name)
+        for (label, side), name in zip(sides.items(), report.names, strict=True)
+    }
+    shown = page.shown_values(context, atlas, limit)
+    panels = [page.panel(side, atlas, limit, label) for label, side in sides.items()]
+    data = {
+        **page.common_data(context, atlas),
+        **shown,
+        "unit": captions.unit(report.a),
+        "reliableSpan": report.reliable_span,
+        "facts": _facts(report, shown["facts"], stimuli),
+        "panels": [*panels, shown["panels"][0] | {"label": "A \N{MINUS SIGN} B"}],
+        "stimuli": [stimulus.data for stimulus in stimuli.values()],
+        "comparison": {
+            "largest": _largest(report, context, atlas),
+            "areEqual": not report.difference.data.any(),
+            "changes": dict(report.changed_features or {}),
+            "remarks": [*report.remarks, *_general_remarks(report)],
+        },
+    }
+    page.write_page(path, report.difference, data, ["compare"])
+
+
+def _largest(report: Report, context: WriteContext, atlas: Atlas) -> dict[str, Any] | None:
+    if not report.largest:
+        return None
+    time, name = report.largest
+    members = {region.name: region.parts for region in context.regions(or_cortex=True).entries}
+    members |= {each.region: each.members for each in list_regions(context, 0).responses}
+    plain_name = context.options.plain_name(name)
+    return {"time": time, "region": page.region_data(name, plain_name, members[name] or [name], atlas)}
+
+
+def _general_remarks(report: Report) -> list[str]:
+    if report.changed_features is None:
+        return [_FEATURES_UNKNOWN, _EDGES, _NO_TEST]
+    return [_BOTH_WAYS, _EDGES, _NO_TEST] if any(report.changed_features.values()) else [_EDGES, _NO_TEST]
+
+
+def _facts(
+    report: Report, of_difference: dict[str, str], stimuli: Mapping[str, page_media.Embedded]
+) -> dict[str, str]:
+    """Return the provenance. A row on which the two sides disagree is given for each."""
+    of_a, of_b = (
+        page_facts.origin(series.provenance) | {"Embedded": stimulus.description}
+        for series, stimulus in zip((report.a, report.b), stimuli.values(), strict=True)
+    )
+    rows = dict[str, str | None]()
+    for name in of_a | of_b:
+        a, b = of_a.get(name), of_b.get(name)
+        rows |= {name: a} if a == b else {f"{name}, A": a, f"{name}, B": b}
+    rows |= {name: text for name, text in of_difference.items() if name not in of_a | of_b}
+    return {name: text for name, text in rows.items() if text}

@@ -40,18 +40,17 @@ def write(report: Report, options: SaveOptions, path: Path) -> None:
     atlas = page.clickable_regions(context)
     curves = report.curves(atlas)
     experiment = {
-        "contrasts": [_describe(contrast, atlas, options, report.facts) for contrast in report.contrasts],
+        "contrasts": [_describe(contrast, atlas, options, report) for contrast in report.contrasts],
         "conditions": list(curves),
         "times": list(report.times),
         "curves": page.to_base64([curve.T for curve in curves.values()], "<f4"),
-        "remarks": report.remarks,
     }
-    data = page.page_data(context) | {"title": report.title, "experiment": experiment}
+    data = page.page_data(context) | {"title": options.title or report.title, "experiment": experiment}
     page.write_page(path, context.series, data, ["experiment"])
 
 
 def _describe(
-    contrast: ReportedContrast, atlas: Atlas, options: SaveOptions, facts: dict[str, str]
+    contrast: ReportedContrast, atlas: Atlas, options: SaveOptions, report: Report
 ) -> dict[str, Any]:
     maps = {}
     for key, label in _MAP_LABELS.items():
@@ -59,30 +58,27 @@ def _describe(
         shown = page.shown_values(
             WriteContext(contrast.maps[key], map_options, listing=contrast.listing), atlas
         )
-        maps[label] = shown | {"facts": {**shown["facts"], **facts}}
+        shown["facts"] |= report.facts
+        shown["listing"]["notes"] += [f"{remark.rstrip('.')}." for remark in report.remarks]
+        maps[label] = shown
     rows = [dict(zip(contrast.table, row, strict=True)) for row in zip(*contrast.table.values(), strict=True)]
     return {
         "name": contrast.name,
         "conditions": contrast.conditions,
         "maps": maps,
-        "strongest": _strongest(maps["t"]["regions"]["listed"], contrast.maps["t"], atlas),
-        "tests": [
-            {
-                "region": row["region"],
-                "plainName": options.plain_name(row["region"]),
-                "text": _test_as_text(row),
-            }
-            for row in rows
-        ],
+        "strongest": _strongest(maps["t"]["listing"]["listed"], contrast.maps["t"], atlas, options),
+        "tests": [{"region": row["region"], "text": _test_as_text(row)} for row in rows],
     }
 
 
-def _strongest(listed: list[dict[str, Any]], t_map: Series, atlas: Atlas) -> dict[str, Any]:
+def _strongest(
+    listed: list[dict[str, Any]], t_map: Series, atlas: Atlas, options: SaveOptions
+) -> dict[str, Any]:
     """Return the first listed region or, if none is significant, the one with the highest mean t."""
     if listed:
         return listed[0]
-    index = int(np.argmax(atlas.means(t_map.data)[0]))
-    return {"name": atlas.regions[index], "members": [index]}
+    name = atlas.regions[int(np.argmax(atlas.means(t_map.data)[0]))]
+    return page.region_data(name, options.plain_name(name), [name], atlas)
 
 
 def _test_as_text(row: dict[str, Any]) -> str:

@@ -21,4 +21,23 @@ class Report(NamedTuple):
 
 def write(report: Report, options: SaveOptions, path: Path) -> None:
     """Write the page. `options.regions` are the explained regions."""
-    page.write(WriteContext(report.prediction, options), path)
+    context = WriteContext(report.prediction.without_padding(), options)
+    atlas, table = page.clickable_regions(context), report.table
+    rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    plain_name = options.plain_name(report.regions)
+    explanation = {
+        "effects": sorted(rows, key=lambda row: row["onset"]),
+        "target": page.region_data(report.regions, plain_name, page.chosen_areas(context), atlas),
+        "finding": _finding(report),
+        "limits": list(report.limits),
+    }
+    data = page.page_data(context) | {"explanation": explanation}
+    page.write_page(path, context.series, data, ["explain"])
+
+
+def _finding(report: Report) -> str:
+    span = report.window or report.prediction.covered
+    return (
+        f"The mean response of {report.regions} from {span[0]:g} to {span[1]:g} s is {report.target:+.3g}. "
+        "An effect is how much of that is lost when one word or second is taken out."
+    )

@@ -1,38 +1,36 @@
-"""Write a series as one self-contained `.html` page. Its markup, style and scripts are in `viewer/`."""
+"""Write a series as one self-contained `.html` page. Its markup, style and scripts are in `viewer/`.
+
+Every other page adds its own data to `page_data`, and one script of its own.
+"""
 
 import base64
 import html
-import io
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
-from PIL.Image import Image
 
-from tribe.brain.atlas import Atlas
+from tribe.brain.anatomy import outside_medial_wall
+from tribe.brain.atlas import SIDE, Atlas, area_of
+from tribe.brain.glossary import common_names, glossaries
 from tribe.brain.surface import HEMISPHERES, fsaverage5, inflated, read_notice
 from tribe.core.arrays import Array
-from tribe.core.series import Series, describe_fast_error
+from tribe.core.series import Series
 from tribe.core.spaces import N_VERTICES
 from tribe.outputs.context import WriteContext
 from tribe.outputs.formats import sidecar
-from tribe.outputs.views import captions, colours
-from tribe.outputs.views.playback import SOUND_RATE, Playback
+from tribe.outputs.options import SaveOptions
+from tribe.outputs.views import captions, colours, page_facts, page_media
 from tribe.outputs.views.ranking import list_regions, without_wall_regions
 
 VIEWER = Path(__file__).with_name("viewer")
 MAX_FRAMES = 1200  # frames of the brain; in a longer series, neighbouring time points are averaged
-_MAX_PICTURES, _PICTURE_RATE, _PICTURE_SIZE = 600, 2, (400, 300)
-_PICTURE_BYTES = 11000  # for each picture of the stimulus; more if there are under 100
-_JPEG_LEVELS = ((1, 80), (1, 55), (1, 35), (2, 50), (4, 50))  # (shrink factor, JPEG quality), best first
+_SCRIPTS = ("base", "brain", "chart", "panels", "regions", "search", "stimuli", "time", "page")
 _N_LISTED_REGIONS = 12
 
 
@@ -58,7 +56,7 @@ def _pieces(series: Series, data: dict[str, Any], more_scripts: Sequence[str] = 
         "title": [html.escape(data["title"].encode(errors="replace").decode())],
         "notice": [html.escape(read_notice())],
         "style": [_read("page.css")],
-        "script": ["\n".join(_read(f"{name}.js") for name in ("brain", "chart", "page", *more_scripts))],
+        "script": [*(_read(f"{name}.js") + "\n" for name in (*_SCRIPTS, *more_scripts)), "start();"],
         # With < escaped, a name or a word cannot close the script element or open a comment.
         "data": (text.replace("<", "\\u003c") for text in json.JSONEncoder().iterencode(data)),
     }
@@ -71,15 +69,24 @@ def _read(name: str) -> str:
 
 
 def page_data(context: WriteContext) -> dict[str, Any]:
-    """Return everything that `viewer/page.js` reads as `data`."""
-    series, atlas = context.series, clickable_regions(context)
+    """Return everything that the viewer reads as `data`, for one series and its stimulus."""
+    atlas, stimulus = clickable_regions(context), page_media.embed(context.series)
+    data = common_data(context, atlas) | shown_values(context, atlas) | {"stimuli": [stimulus.data]}
+    if stimulus.description:
+        data["facts"]["Embedded"] = stimulus.description
+    return data
+
+
+def common_data(context: WriteContext, atlas: Atlas) -> dict[str, Any]:
+    """Return the part of the page's data that holds no values: the times, colours, mesh and atlas."""
+    series = context.series
     return {
-        **shown_values(context, atlas),
-        "alert": captions.alert(series),
+        "frameCount": math.ceil(len(series.data) / _stride(series)),
         "step": _stride(series) * series.repetition_time,
         "start": series.start,
         "seconds": series.seconds,
         "reliableSpan": series.reliable_span,
+        "linger": captions.LINGER,
         "scale": to_base64(np.rint(colours.scale() * (1, 1, 1, 255)), "u1"),
         "curveColours": ["#{:02x}{:02x}{:02x}".format(*colour) for colour in colours.CURVES],
         "mesh": {
@@ -87,141 +94,99 @@ def page_data(context: WriteContext) -> dict[str, Any]:
             "triangles": [to_base64(fsaverage5().triangles_of(side), "<u2") for side in HEMISPHERES],
             "greys": to_base64(np.rint(255 * colours.cortex_greys()), "u1"),
         },
-        "atlas": {
-            "names": atlas.regions,
-            "plainNames": [context.options.plain_name(name) for name in atlas.regions],
-            "sizes": atlas.sizes.tolist(),
-            "labels": to_base64(atlas.labels[:N_VERTICES], "<i2"),
-        },
-        "lines": captions.lines(series),
-        "linger": captions.LINGER,
-        "stimulus": _stimulus(series),
+        "atlas": _atlas_data(atlas, context.options),
     }
 
 
-def shown_values(context: WriteContext, atlas: Atlas) -> dict[str, Any]:
-    """Return the part of the page's data that changes when it shows another map."""
-    series, limit, stride = context.series, colours.scale_limit(context), _stride(context.series)
-    frames = _downsample(context.cortex, stride)
+def shown_values(context: WriteContext, atlas: Atlas, limit: float | None = None) -> dict[str, Any]:
+    """Return the part of the page's data that changes when it shows another map. `limit` ends the scale."""
+    series, limit = context.series, limit or colours.scale_limit(context)
     return {
-        "title": captions.title(series),
+        "title": captions.title(series, context.options.title),
         "subtitle": captions.subtitle(series),
+        "alert": captions.alert(series),
         "unit": captions.unit(series),
-        "facts": _facts(context, stride),
+        "facts": page_facts.facts(context, _stride(series), limit),
         "limit": limit,
+        "panels": [panel(context, atlas, limit)],
+        "listing": _listing(context, atlas),
+    }
+
+
+def panel(context: WriteContext, atlas: Atlas, limit: float, label: str = "") -> dict[str, Any]:
+    """Return one brain's colours in each frame, and every area's mean, since any can be chosen."""
+    stride = _stride(context.series)
+    frames = _downsample(context.cortex, stride)
+    means = np.stack(list(_downsample(atlas.means(context.series.data), stride)))
+    peak = float(np.abs(means).max(initial=0)) or 1.0
+    return {
+        "label": label,
         "frames": to_base64([np.rint(colours.to_steps(frame, limit)).astype("i1") for frame in frames], "i1"),
-        "regions": _regions(context, atlas, stride),
+        "means": to_base64(np.rint(means.T / peak * 32767), "<i2"),
+        "peak": peak,
     }
 
 
 def clickable_regions(context: WriteContext) -> Atlas:
-    """Return all of the atlas's own regions, without those on the medial wall unless they are listed."""
-    everything = WriteContext(context.series, replace(context.options, regions=(), pooled=False))
+    """Return all of the atlas's own regions. One on the medial wall is kept only if listed or chosen."""
+    series, options = context.series, context.options
+    everything = WriteContext(series, replace(options, regions=(), pooled=False)).regions(or_cortex=True)
     responses = list_regions(context, _N_LISTED_REGIONS).responses
-    listed = {member for response in responses for member in response.members}
-    return without_wall_regions(everything.regions(or_cortex=True), context.series.space, keep=listed)
+    kept = {member for response in responses for member in response.members}
+    atlas = without_wall_regions(everything, series.space, keep=kept | chosen_areas(context))
+    # The table of a contrast or a score leaves the wall's vertices out of a region's mean.
+    return atlas.restricted_to(outside_medial_wall(series.space)) if series.is_map else atlas
 
 
-def _stride(series: Series) -> int:
-    return math.ceil(len(series.data) / MAX_FRAMES)
+def chosen_areas(context: WriteContext) -> set[str]:
+    """Return the atlas's own regions that `regions` selects, also within groups."""
+    chosen = context.regions(or_cortex=True).entries if context.options.regions else ()
+    return {part for region in chosen for part in region.parts or [region.name]}
 
 
-def _regions(context: WriteContext, atlas: Atlas, stride: int) -> dict[str, Any]:
-    """Return every region's curve, since any can be clicked, and list the strongest of the chosen regions."""
-    listing = list_regions(context, _N_LISTED_REGIONS)
-    index_of = {name: index for index, name in enumerate(atlas.regions)}
-    curves = np.stack(list(_downsample(atlas.means(context.series.data), stride)))
-    peak = float(np.abs(curves).max(initial=0)) or 1.0
+def region_data(name: str, plain_name: str, members: Collection[str], atlas: Atlas) -> dict[str, Any]:
+    """Return a region as the viewer takes it. `members` name areas of the page's atlas."""
+    indices = [index for index, area in enumerate(atlas.regions) if area in members]
+    return {"name": name, "plainName": plain_name, "members": indices}
+
+
+def _atlas_data(atlas: Atlas, options: SaveOptions) -> dict[str, Any]:
+    glossary, commons = options.cortical_atlas.glossary, []
+    for common in common_names() if glossary is glossaries()["hcp"] else ():
+        members = [name for name in atlas.regions if area_of(name) in common.areas]
+        plain_name = f"{common.meaning}, taken as {' + '.join(common.areas)}"
+        keywords = " ".join((*common.spellings, common.topics))
+        commons.append(region_data(common.name, plain_name, members, atlas) | {"keywords": keywords})
     return {
-        "series": to_base64(np.rint(curves.T / peak * 32767), "<i2"),
-        "seriesStep": peak / 32767,
-        "title": listing.title,
+        "names": atlas.regions,
+        "plainNames": [options.plain_name(name) for name in atlas.regions],
+        "keywords": [" ".join(glossary.get(area_of(name), ())) for name in atlas.regions],
+        "commonNames": [common for common in commons if common["members"]],
+        "sizes": atlas.sizes.tolist(),
+        "labels": to_base64(atlas.labels[:N_VERTICES], "<i2"),
+    }
+
+
+def _listing(context: WriteContext, atlas: Atlas) -> dict[str, Any]:
+    listing, options = list_regions(context, _N_LISTED_REGIONS), context.options
+    notes = [f"{note.rstrip('.')}." for note in listing.notes]
+    if any(len(each.members) > 1 and not SIDE.match(each.region) for each in listing.responses):
+        notes.append("An area without L_ or R_ pools both sides.")
+    return {
+        "title": f"{listing.title}: {', '.join(options.regions)}" if options.regions else listing.title,
         "headings": list(listing.short_columns),
-        "notes": listing.notes,
-        "nCurves": max(3, len(context.options.named_regions)),
+        "notes": notes,
+        "nCurves": max(3, len(options.named_regions)),
         "listed": [
-            {
-                "name": response.region,
-                "plainName": response.plain_name,
-                "members": [index_of[name] for name in response.members if name in index_of],
-                "cells": [cells[row] for cells in listing.short_columns.values()],
-            }
+            region_data(response.region, response.plain_name, response.members, atlas)
+            | {"cells": [cells[row] for cells in listing.short_columns.values()]}
             for row, response in enumerate(listing.responses)
         ],
     }
 
 
-def _stimulus(series: Series) -> dict[str, Any]:
-    """Return the stimulus as JPEG pictures and MP3 sound, in base64. A long stimulus gets no sound."""
-    playback, seconds = Playback.of(series), series.seconds
-    count = min(_MAX_PICTURES, math.ceil(seconds * _PICTURE_RATE)) if playback.has_video else 1
-    times, budget = np.arange(count) * seconds / count, _PICTURE_BYTES * max(1, 100 / count)
-    with (
-        ThreadPoolExecutor(1) as thread,
-        closing(playback.frames(times, _PICTURE_SIZE, rough=True)) as frames,
-    ):
-        sound = (
-            thread.submit(_mp3, playback, seconds) if playback.has_sound and seconds <= MAX_FRAMES else None
-        )
-        return {"pictures": list(_jpegs(frames, budget)), "sound": sound.result() if sound else None}
-
-
-def _jpegs(frames: Iterable[Image], budget: float) -> Iterator[str]:
-    """Encode each frame at the best level that fits `budget` bytes.
-
-    Neighbouring frames are alike, so the search starts one level above the previous frame's.
-    """
-    level = 0
-    for frame in frames:
-        for shrink, quality in _JPEG_LEVELS[max(0, level - 1) :]:
-            frame.reduce(shrink).save(buffer := io.BytesIO(), "JPEG", quality=quality, optimize=True)
-            level = _JPEG_LEVELS.index((shrink, quality))
-            if buffer.tell() <= budget:
-                break
-        yield base64.b64encode(buffer.getvalue()).decode()
-
-
-def _mp3(playback: Playback, seconds: float) -> str:
-    buffer = io.BytesIO()
-    with av.open(buffer, "w", "mp3") as file:
-        track: Any = file.add_stream("libmp3lame", SOUND_RATE // 2, {"compression_level": "7"}, layout="mono")
-        track.codec_context.bit_rate = 48000
-        for chunk in playback.sound(seconds, "mono"):
-            file.mux(track.encode(chunk))
-        file.mux(track.encode())
-    return base64.b64encode(buffer.getvalue()).decode()
-
-
-def _facts(context: WriteContext, stride: int) -> dict[str, str]:
-    """Return the rows of the page's provenance table."""
-    series, provenance = context.series, context.series.provenance
-    timing = (
-        f"{len(series.data)} time points, {series.repetition_time:g} s apart, on the {series.clock}'s clock. "
-        + (
-            ""
-            if series.clock == "scanner"
-            else f"A scanner would record each {series.hemodynamic_offset:g} s later. "
-        )
-        + "The shaded start and end are biased."
-    ) + (f" Each frame here is the mean of {stride} time points." if stride > 1 else "")
-    facts = {
-        "Stimulus": provenance.stimulus,
-        "SHA-256": provenance.stimulus_sha256,
-        "Weights": "@".join(filter(None, (provenance.weights, provenance.revision))) or "not recorded",
-        "Licence": provenance.licence,
-        "Subject": provenance.subject,
-        "Modalities": ", ".join(provenance.modalities or ()),
-        **{name.capitalize(): source for name, source in (provenance.extractors or {}).items()},
-        "Error of --fast": describe_fast_error(provenance.fast_error or {}),
-        "Computed by": ", ".join(
-            filter(None, (provenance.software, provenance.backend, provenance.precision))
-        ),
-        "Time": None if series.is_map else timing,
-        "Analysis": ", ".join(f"{name} {value}" for name, value in (series.analysis or {}).items()),
-        "Surface": "FreeSurfer's fsaverage5, inflated",
-        "Atlas": context.options.cortical_atlas.name,
-    }
-    return {name: str(fact) for name, fact in facts.items() if fact}
+def _stride(series: Series) -> int:
+    return math.ceil(len(series.data) / MAX_FRAMES)
 
 
 def _downsample(data: Array, stride: int) -> Iterator[Array]:

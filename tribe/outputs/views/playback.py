@@ -40,6 +40,7 @@ class Playback:
     media: Media | None = None
     still: Image.Image | None = None
     start: float = 0.0  # the second of the stimulus at which playing begins
+    undecodable: str = ""  # the part of the file that had to be left out
 
     @classmethod
     def open(cls, path: Path) -> "Playback":
@@ -52,11 +53,11 @@ class Playback:
             with suppress(TribeError):
                 if (media := open_media(path, ["video"])[0]).picture:
                     warn(f"{error}. It is shown without its sound")
-                    return cls(replace(media, sound=None))
+                    return cls(replace(media, sound=None), undecodable="sound")
             with suppress(TribeError):
                 if (media := open_media(path, ["audio"])[0]).sound:
                     warn(f"{error}. It is played without its picture")
-                    return cls(replace(media, picture=None))
+                    return cls(replace(media, picture=None), undecodable="picture")
             raise
 
     @classmethod
@@ -66,7 +67,7 @@ class Playback:
             return replace(cls.open(series.stimulus), start=series.start) if series.stimulus else cls()
         except TribeError as error:
             warn(f"{error}. The brain is shown without it")
-            return cls()
+            return cls(undecodable="content")
 
     @property
     def has_video(self) -> bool:

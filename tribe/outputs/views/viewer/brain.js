@@ -1,4 +1,4 @@
-// Draws the two hemispheres with WebGL. Side by side they turn as mirror images; joined they turn as one brain.
+// Draws the two hemispheres with WebGL. Apart they turn as mirror images; joined they turn as one brain.
 
 const HEMISPHERE = 10242; // vertices
 const QUARTER = Math.PI / 2;
@@ -34,13 +34,15 @@ const FRAGMENT_SHADER = `
   }`;
 
 class Brain {
-  constructor(canvas, points, triangles, greys, scale) {
-    this.canvas = canvas;
-    this.points = points;
-    this.triangles = triangles;
-    this.view = { ...VIEWS.Lateral };
-    const gl = (this.gl = canvas.getContext("webgl", { preserveDrawingBuffer: true }));
-    if (!gl) return;
+  constructor(canvas, mesh, scale) {
+    Object.assign(this, { canvas, scale, view: VIEWS.Lateral }, mesh);
+    this.gl = canvas.getContext("webgl", { preserveDrawingBuffer: true });
+    if (this.gl) this.upload();
+  }
+
+  // Send the shaders and the mesh to the graphics card. That is needed again after a context was lost.
+  upload() {
+    const { gl, points, triangles, normals, greys, scale } = this;
     this.program = gl.createProgram();
     for (const [kind, source] of [[gl.VERTEX_SHADER, VERTEX_SHADER], [gl.FRAGMENT_SHADER, FRAGMENT_SHADER]]) {
       const shader = gl.createShader(kind);
@@ -53,7 +55,7 @@ class Brain {
     gl.enable(gl.DEPTH_TEST);
     this.buffers = {};
     this.set("point", points, 3);
-    this.set("normal", normalsOf(points, triangles), 3);
+    this.set("normal", normals, 3);
     this.set("grey", greys);
     gl.bindBuffer(gl.ELEMENT_ARRAY_BUFFER, gl.createBuffer());
     gl.bufferData(gl.ELEMENT_ARRAY_BUFFER, triangles, gl.STATIC_DRAW);
@@ -66,7 +68,7 @@ class Brain {
   // Give the shader's attribute `name` its `size` numbers for each vertex.
   set(name, values, size = 1) {
     const gl = this.gl;
-    if (!gl) return;
+    if (!gl || gl.isContextLost()) return;
     const location = gl.getAttribLocation(this.program, name);
     gl.bindBuffer(gl.ARRAY_BUFFER, (this.buffers[name] ??= gl.createBuffer()));
     gl.bufferData(gl.ARRAY_BUFFER, values, gl.DYNAMIC_DRAW);
@@ -74,11 +76,23 @@ class Brain {
     gl.vertexAttribPointer(location, size, gl.FLOAT, false, 0, 0);
   }
 
-  // The scale, in pixels per mm.
-  get zoom() {
+  // The scale in pixels per mm, and the height in mm of a hemisphere. The two are stacked if that makes them larger.
+  get layout() {
     const { clientWidth, clientHeight } = this.canvas, { joined, yaw, pitch } = this.view;
-    const upright = Math.abs(Math.sin(yaw) * Math.sin(pitch));
-    return Math.min(clientWidth / (joined ? LENGTH : 2 * LENGTH), clientHeight / (HEIGHT + (LENGTH - HEIGHT) * (joined ? 1 : upright)));
+    const height = HEIGHT + (LENGTH - HEIGHT) * (joined ? 1 : Math.abs(Math.sin(yaw) * Math.sin(pitch)));
+    const zoomFor = (columns, rows) => Math.min(clientWidth / (columns * LENGTH), clientHeight / (rows * height));
+    if (joined) return { zoom: zoomFor(1, 1), height, isStacked: false };
+    return { zoom: Math.max(zoomFor(2, 1), zoomFor(1, 2)), height, isStacked: zoomFor(1, 2) > zoomFor(2, 1) };
+  }
+
+  get zoom() {
+    return this.layout.zoom;
+  }
+
+  // Return whether a drag from this point of the canvas moves the right hemisphere, which turns the other way.
+  isMirroredAt(left, top) {
+    const { clientWidth, clientHeight } = this.canvas;
+    return !this.view.joined && (this.layout.isStacked ? top > clientHeight / 2 : left > clientWidth / 2);
   }
 
   // Return the viewer's right, up and near directions in RAS, and the shift of the left (0) or right (1) hemisphere.
@@ -88,21 +102,22 @@ class Brain {
     const right = [-level[1], level[0], 0];
     const up = [-level[0] * Math.sin(pitch), -level[1] * Math.sin(pitch), Math.cos(pitch)];
     const near = [level[0] * Math.cos(pitch), level[1] * Math.cos(pitch), Math.sin(pitch)];
-    const axes = [right, up, near];
-    return { axes, shift: joined ? axes.map((axis) => axis[0] * sign * HALF_GAP) : [(sign * LENGTH) / 2, 0, 0] };
+    const axes = [right, up, near], { height, isStacked } = this.layout;
+    const apart = isStacked ? [0, (-sign * height) / 2, 0] : [(sign * LENGTH) / 2, 0, 0];
+    return { axes, shift: joined ? axes.map((axis) => axis[0] * sign * HALF_GAP) : apart };
   }
 
   // Return the position in pixels of a hemisphere's label, or null if the other hemisphere hides it.
   labelAt(side) {
     const { axes, shift } = this.camera(side), sign = side ? 1 : -1;
-    const [x, y] = this.view.joined ? axes.map((axis) => sign * 120 * axis[0] - 70 * axis[2]) : [shift[0] + sign * 98, 70];
+    const [x, y] = this.view.joined ? axes.map((axis) => sign * 120 * axis[0] - 70 * axis[2]) : [shift[0] + sign * 98, shift[1] + 70];
     const isHidden = this.view.joined && sign * axes[2][0] < -0.3;
     return isHidden ? null : [this.canvas.clientWidth / 2 + x * this.zoom, this.canvas.clientHeight / 2 - y * this.zoom];
   }
 
   draw() {
     const { gl, canvas } = this;
-    if (!gl) return;
+    if (!gl || gl.isContextLost()) return;
     fitToScreen(canvas);
     gl.viewport(0, 0, canvas.width, canvas.height);
     gl.clear(gl.COLOR_BUFFER_BIT | gl.DEPTH_BUFFER_BIT);
@@ -151,7 +166,15 @@ function normalsOf(points, triangles) {
   return normals;
 }
 
-function fitToScreen(canvas) {
-  const width = Math.round(canvas.clientWidth * devicePixelRatio), height = Math.round(canvas.clientHeight * devicePixelRatio);
-  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+// Return the view that faces these vertices: a named one if it shows them well, and else one from straight above them.
+function viewOf(vertices, normals) {
+  const sum = [0, 0, 0];
+  for (const vertex of vertices) {
+    const mirror = [vertex < HEMISPHERE ? -1 : 1, 1, 1];
+    for (const k of [0, 1, 2]) sum[k] += mirror[k] * normals[3 * vertex + k];
+  }
+  const [out, front, up] = sum.map((part) => part / Math.hypot(...sum));
+  const facesThem = ({ yaw, pitch, joined }) =>
+    !joined && Math.cos(pitch) * (out * Math.cos(yaw) - front * Math.sin(yaw)) + up * Math.sin(pitch) > 0.75;
+  return Object.values(VIEWS).find(facesThem) ?? { yaw: Math.atan2(-front, out), pitch: Math.asin(up), joined: false };
 }

@@ -1,13 +1,13 @@
-// Draws the chosen regions' curves over time.
+// Draws curves over time. Each has a series, a colour, and perhaps dashes.
 
 class Chart {
-  constructor(canvas, { start, step, seconds, reliableSpan, labelWidth = 134 }) {
-    Object.assign(this, { canvas, start, step, seconds, reliableSpan, labelWidth });
+  constructor(canvas, { start, step, seconds, reliableSpan }) {
+    Object.assign(this, { canvas, start, step, seconds, reliableSpan });
   }
 
-  // The margins line the time axis up with the slider below it.
+  // The margins line the time axis up with the tracks and the slider below it.
   get box() {
-    return { left: 48, width: this.canvas.clientWidth - 48 - this.labelWidth, height: this.canvas.clientHeight - 22 };
+    return { left: 48, width: this.canvas.clientWidth - 48 - 16, height: this.canvas.clientHeight - 22 };
   }
 
   timeAt(x) {
@@ -24,7 +24,8 @@ class Chart {
     [low, high] = [low - margin, high + margin];
     const across = (seconds) => left + (width * seconds) / this.seconds;
     const down = (value) => (height * (high - value)) / (high - low);
-    const line = (points, colour, thickness) => {
+    const line = (points, colour, thickness, dashes = []) => {
+      pen.setLineDash(dashes);
       Object.assign(pen, { strokeStyle: colour, lineWidth: thickness, lineJoin: "round" });
       pen.beginPath();
       for (const [x, y] of points) pen.lineTo(x, y);
@@ -45,16 +46,14 @@ class Chart {
     pen.fillRect(last, 0, left + width - last, height);
     for (const value of ticks(low, high, 4)) {
       line([[left, down(value)], [left + width, down(value)]], style("--rule"), value ? 1 : 2);
-      write(value, left - 8, Math.max(6, down(value)), style("--faint"), "right");
+      write(Math.abs(value) < 1e-3 && value ? value.toExponential() : value, left - 6, Math.max(6, down(value)), style("--faint"), "right");
     }
     for (const seconds of ticks(this.start, this.start + this.seconds, width / 80)) {
       write(`${seconds} s`, across(seconds - this.start), height + 12, style("--faint"), "center");
     }
-    curves.forEach(({ name, series, colour }, index) => {
+    curves.forEach(({ series, colour, dashes }) => {
       const held = [...series, series.at(-1)];
-      line(held.map((value, point) => [across(Math.min(point * this.step, this.seconds)), down(value)]), colour, series.length > width / 4 ? 1.2 : 2.2);
-      const now = interpolate(series, time / this.step);
-      write(`${signed(now)}  ${name}`, left + width + 12, 7 + index * Math.min(17, (height + 8) / curves.length), colour, "left");
+      line(held.map((value, point) => [across(Math.min(point * this.step, this.seconds)), down(value)]), colour, series.length > width / 4 ? 1.2 : 2.2, dashes);
     });
     line([[across(time), 0], [across(time), height]], style("--ink"), 1.5);
   }
@@ -66,14 +65,4 @@ function ticks(low, high, maxSteps) {
   const values = [];
   for (let index = Math.ceil(low / step); index * step <= high; index++) values.push(Number((index * step).toPrecision(6)) + 0);
   return values;
-}
-
-// Interpolate a curve at a fractional index. Past its end, return the last value.
-function interpolate(series, position) {
-  const before = Math.min(Math.floor(position), series.length - 1), after = Math.min(before + 1, series.length - 1);
-  return series[before] + (position % 1) * (series[after] - series[before]);
-}
-
-function signed(value) {
-  return (value < 0 ? "\u2212" : "+") + Math.abs(value).toFixed(2);
 }
