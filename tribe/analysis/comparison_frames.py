@@ -15,9 +15,10 @@ from tribe.inputs.media.rgb import Pixels
 from tribe.inputs.tracks.base import PictureTrack, Times
 
 _SEEN_SHARE = 224 / 256  # of a frame's short side
-_RATE, _CELLS = 4, 64  # frames that are checked a second, and the cells along each side of one
-# In levels of 255, averaged over a cell. Encoding a video again changes it by less than these.
-_UNCHANGED, _VISIBLE = 16, 8
+_RATE, _CELLS = 4, 32  # frames that are checked a second, and the cells along each side of one
+# Changes are in levels of 255, averaged over a cell. Strong compression changed cells by up to 27, and
+# those outside the square by up to twice as much as those inside.
+_MAX_NOISE, _TIMES_NOISE, _VISIBLE = 32, 3, 8
 
 
 class _Thumbnails(NamedTuple):
@@ -46,12 +47,12 @@ def describe_changes_outside_square(
             outside[index] = (
                 255 if is_reshaped else np.abs(first.whole - second.whole)[first.is_outside].max()
             )
-    is_unseen = (inside <= _UNCHANGED) & (outside > 2 * inside + _VISIBLE)
+    is_unseen = (inside <= _MAX_NOISE) & (outside > _TIMES_NOISE * inside + _VISIBLE)
     if not (spans := spans_where(is_unseen, shared, _RATE)):
         return []
     return [
-        f"The pictures differ only outside the central square {describe_spans(spans)}, and the model does "
-        "not see that. With --framing whole, it sees all of the picture."
+        f"The pictures differ visibly only outside the central square {describe_spans(spans)}, and the model "
+        "does not see that. With --framing whole, it sees all of the picture."
     ]
 
 
