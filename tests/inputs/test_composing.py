@@ -56,9 +56,13 @@ def test_pictures_may_follow_each_other_at_once(compose):
     run = compose("0.1,0.2,a.png,", "0.3,0.2,copy.png,", "0.5,n/a,film.mkv,", "3,20,n/a,")
     assert [trial.duration for trial in run.design.trials] == [0.2, 0.2, 2, 20]
     assert (run.stimulus.duration, run.stimulus.modalities) == (31, ("video",))
-    first, copy, film, rest = run.identities
-    assert first == copy != film
-    assert rest is None
+
+
+def test_rows_of_words_within_a_sound_are_its_transcript(compose, folder):
+    shutil.copy(folder / "mono.wav", folder / "spoken.wav")
+    (folder / "spoken.tsv").write_text("text\tstart\tduration\nOnce\t0.1\t0.3\nupon\t0.5\t0.3\n")
+    run = compose("4,n/a,spoken.wav,", "4.1,.3,n/a,Once", "4.5,.3,n/a,upon").stimulus
+    assert [(word.text, word.start) for word in run.words] == [("Once", 4.1), ("upon", 4.5)]
 
 
 def test_text_is_timed_by_its_row(compose):

@@ -317,8 +317,10 @@ class Series:
         # Rounding must not push a time point out of the window.
         first, stop = (self.times - self.clock_offset + 1e-9).searchsorted(window).tolist()
         if first == stop:
+            start, end = window
+            when = f"from {start:g} to {end:g} s" if end < math.inf else f"at {start:g} s or later"
             raise TribeError(
-                f"none of its {len(self.data)} time points starts from {window[0]:g} to {window[1]:g} s; "
+                f"none of its {len(self.data)} time points starts {when}; "
                 f"they cover {self.covered[0]:g} to {self.covered[1]:g} s"
             )
         return slice(first, stop)

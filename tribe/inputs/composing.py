@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -37,7 +38,6 @@ class ComposedRun(NamedTuple):
 
     stimulus: RawStimulus
     design: Design  # in which every trial that presents something has a duration
-    identities: tuple[str | None, ...]  # for each trial, a hash of what it presents, or None if nothing
 
 
 def compose_run(
@@ -55,15 +55,15 @@ def compose_run(
             report(count, len(design.trials))
         _check_pictures(parts)
         _check_transcripts(parts)
+        parts = _without_doubled_words(parts)
         trials = tuple(
             replace(trial, duration=parts[trial].duration) if trial in parts else trial
             for trial in design.trials
         )
         duration = round_duration(check_duration(max(trial.end for trial in trials) + TAIL_SECONDS))
     _warn_about_lengths(design, parts)
-    identities = tuple(_identity(trial, parts[trial]) if trial in parts else None for trial in design.trials)
     stimulus = _compose(design, list(parts.values()), duration, modalities)
-    return ComposedRun(replace(stimulus, language=language), replace(design, trials=trials), identities)
+    return ComposedRun(replace(stimulus, language=language), replace(design, trials=trials))
 
 
 def _open_file(
@@ -133,6 +133,18 @@ def _check_transcripts(parts: dict[Trial, Part]) -> None:
             )
 
 
+def _without_doubled_words(parts: dict[Trial, Part]) -> dict[Trial, Part]:
+    """Take rows of words that lie within a sound as its transcript, or each word would be there twice."""
+    onsets = [trial.onset for trial in parts if not trial.file]  # in rising order
+    changed = {}
+    for trial, part in parts.items():
+        n_within = bisect_left(onsets, part.onset + part.duration) - bisect_left(onsets, part.onset)
+        if part.stimulus.sound and not trial.text and n_within > 1:
+            modalities = tuple(name for name in part.stimulus.modalities if name != "text")
+            changed[trial] = replace(part, stimulus=replace(part.stimulus, modalities=modalities))
+    return parts | changed
+
+
 def _warn_about_lengths(design: Design, parts: dict[Trial, Part]) -> None:
     rows_by_problem: dict[str, list[int]] = {}
     for trial, part in parts.items():
@@ -145,12 +157,6 @@ def _warn_about_lengths(design: Design, parts: dict[Trial, Part]) -> None:
             rows_by_problem.setdefault(problem, []).append(trial.row)
     for problem, (row, *others) in rows_by_problem.items():
         warn(f"{design}: row {row}{f' and {len(others):,} more' if others else ''}: {problem}")
-
-
-def _identity(trial: Trial, part: Part) -> str:
-    """Return a hash that is the same for copies of a file, and for any length of showing it."""
-    stimulus = part.stimulus
-    return _hash([trial.file and (stimulus.media_sha256 or stimulus.source.sha256), trial.text])
 
 
 def _compose(design: Design, parts: list[Part], duration: float, wanted: list[str] | None) -> RawStimulus:

@@ -17,6 +17,7 @@ from tribe.inputs.ownership import holds_a_prediction, is_manifest, is_written_b
 from tribe.inputs.transcripts import beside, corrections
 
 _README = re.compile(r"(?i)[\W\d_]*read[ _-]?me([\W_].*)?|.*[\W_]readme")
+_WINDOWS_FILES = ("thumbs.db", "desktop.ini")  # Windows leaves these in folders of pictures
 _PAPERWORK = ("license", "licence", "copying", "notice", "changelog")
 
 
@@ -151,7 +152,7 @@ class Discovery:
             is_alone = not any(other.suffix in (*suffixes.MEDIA, *suffixes.FEATURES) for other in namesakes)
             if is_alone and file.stem.lower() not in _PAPERWORK and beside.may_be_transcript(file):
                 return True
-        elif output_folder_of(file) or is_written_by_tribe(file):
+        elif file.name.lower() in _WINDOWS_FILES or output_folder_of(file) or is_written_by_tribe(file):
             return False
         self.skipped[suffix or file.name] += 1
         return False
