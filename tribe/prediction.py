@@ -191,7 +191,8 @@ class Prediction(Series):
         ----------
         path : str or Path
             The suffix picks the format: `.nii.gz`, `.nii`, `.npy`, `.npz`, `.func.gii`, `.surf.gii`,
-            `.dtseries.nii`, `.dscalar.nii`, `.tsv`, `.csv`, `.png`, `.mp4` or `.html`.
+            `.dtseries.nii`, `.dscalar.nii`, `.tsv`, `.csv`, `.png`, `.pdf`, `.svg`, `.mp4`, `.html`, or
+            `.md` for a methods paragraph.
         *more : str or Path
             Further files.
         progress : callable, optional
@@ -228,8 +229,18 @@ class Prediction(Series):
         vmax : float
             For pictures: the end of the colour scale. The default is the 99.9th percentile of the absolute
             values.
-        moment : {"peak", "mean"} or float
-            For `.png`: what is shown. A number is a time in seconds. The default is `peak`.
+        title : str
+            For pictures: the title. The default is the stimulus's name.
+        moment : {"peak", "mean"}, float or list of float
+            For figures (`.png`, `.pdf` and `.svg`): what is shown. Numbers are times in seconds, up to 12.
+            The default is `peak`.
+        style : {"screen", "paper"}
+            For figures: dark or white. The default is `screen` for `.png`, and otherwise `paper`.
+        views : str or list of str
+            For figures: any of `lateral`, `medial`, `ventral`, `dorsal`, `anterior` and `posterior`. The
+            default is the first three.
+        threshold : float
+            For figures: values closer to zero than this stay grey.
 
         Returns
         -------

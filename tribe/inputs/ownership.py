@@ -30,6 +30,8 @@ _TABLE_HEADER = re.compile(
     r'"?time"?([\t,;]"?[LR]_[^\t,;]+)+[\t,;]*$|"?region"?[\t,;]"?vertices"?[\t,;]'
     r'|"?stimulus \(1 - r\)"?[\t,;]'
 )
+# A table of pooled regions or groups has a header like any of the user's, so its hash is recorded instead.
+TABLE_RECORD = marks.RecordFormat("table", 1)
 _ABLATION_TAG = re.compile(r"_ablate-[a-z]+(?=\.npy$)|Ablate[A-Z][a-z]+(?=_\w+\.npy$)")
 _MARK_WITHIN_BYTES = 4096
 _N_SAMPLES, _SAMPLE_BYTES, _SAMPLED_HASH_LENGTH = 32, 4096, 32
@@ -51,8 +53,7 @@ def is_written_by_tribe(path: Path) -> bool:
             start = file.read(2**17)
             text = start.decode(json.detect_encoding(start), "replace")
             header = re.split(r"[\r\n]", text, maxsplit=1)[0]
-            columns = tuple(re.findall(r'[^\t,;"]+', header))
-            return bool(_TABLE_HEADER.match(header)) or columns in marks.TABLE_COLUMNS
+            return is_own_header(header) or bool(npy_record(path, TABLE_RECORD))
         if name.endswith(SEALED_SUFFIXES):
             return is_sealed(file.read(min(path.stat().st_size, MAX_SEALED_BYTES)))
         if name.endswith((".png", ".mp4", ".html", ".gii", ".nii", ".nii.gz")):
@@ -61,14 +62,20 @@ def is_written_by_tribe(path: Path) -> bool:
     return False
 
 
-def npy_record(path: Path) -> dict[str, Any]:
-    """Return what tribe recorded when it wrote this `.npy`, or an empty dict if it wrote no such content."""
+def is_own_header(header: str) -> bool:
+    """Return True if a table's first line shows that tribe wrote it."""
+    columns = tuple(re.findall(r'[^\t,;"]+', header))
+    return bool(_TABLE_HEADER.match(header)) or columns in marks.TABLE_COLUMNS
+
+
+def npy_record(path: Path, kind: marks.RecordFormat = marks.PREDICTION_RECORD) -> dict[str, Any]:
+    """Return what tribe recorded when it wrote this `.npy` or table, or {} if it wrote no such content."""
     record_path = marks.npy_record_path(path)
     digest = cache(lambda: Source.of([path]).sha256)
 
     def read(file: Path) -> dict[str, Any]:
         with suppress(*_UNREADABLE):
-            record = marks.PREDICTION_RECORD.decode(file.read_text(encoding="utf-8"))
+            record = kind.decode(file.read_text(encoding="utf-8"))
             if record["sha256"] == digest():
                 return record
         return {}

@@ -66,7 +66,9 @@ def check_formats(paths: Iterable[Path], space: Space, options: SaveOptions) -> 
                 )
             if "regions" in file_format.options:
                 options.chosen_regions(space, or_cortex=file_format.kind == "picture")
-            elif file_format.kind != "array" and (file_format.kind != "gifti" or not space.is_known):
+            elif file_format.kind not in ("array", "methods") and (
+                file_format.kind != "gifti" or not space.is_known
+            ):
                 Anatomy.of(space, options.subcortex)
             if file_format.kind == "picture" and len(options.named_regions) > MAX_DRAWN_REGIONS:
                 raise TribeError(

@@ -42,8 +42,8 @@ def add_tag(path: Path, tag: str, new_suffix: str | None = None) -> Path:
 
 
 def add_tag_to_all(paths: Iterable[Path], tag: str) -> list[Path]:
-    """Add `tag` to each path. A `.surf.gii` is dropped, because a mesh holds no values."""
-    return [add_tag(path, tag) for path in paths if format_of(path).suffix != ".surf.gii"]
+    """Add `tag` to each path. A `.surf.gii` and a `.md` are dropped, because they hold no values."""
+    return [add_tag(path, tag) for path in paths if format_of(path).suffix not in (".surf.gii", ".md")]
 
 
 def hemisphere_files(path: Path) -> dict[str, Path]:

@@ -18,7 +18,7 @@ Write = Callable[[WriteContext, Path], None]
 class Format:
     suffix: str
     write: Write
-    kind: Literal["volume", "array", "gifti", "cifti", "table", "picture"]
+    kind: Literal["volume", "array", "gifti", "cifti", "table", "picture", "methods"]
     options: tuple[str, ...] = ()  # the fields of `SaveOptions` that change such a file
     size: float = 1.0  # the file's size, relative to its values in float32
 
@@ -30,6 +30,10 @@ class Format:
 def view_writer(module: str) -> Write:
     """Return the writer in `views/<module>.py`. It is imported late, as Pillow and PyAV load slowly."""
     return lambda context, path: import_module(f"tribe.outputs.views.{module}").write(context, path)
+
+
+def _write_methods(context: WriteContext, path: Path) -> None:
+    import_module("tribe.outputs.methods.paragraph").write(context, path)  # it reads this list of formats
 
 
 _VOLUME = ("grid", "dtype", "clock", "tr", "subcortex")
@@ -52,6 +56,7 @@ FORMATS = (
     Format(".svg", view_writer("picture"), "picture", _FIGURE, size=0),
     Format(".mp4", view_writer("movie"), "picture", _PICTURE, size=2),
     Format(".html", view_writer("page"), "picture", _PICTURE, size=0),
+    Format(".md", _write_methods, "methods", ("described",), size=0),
 )
 # These CIFTI suffixes also end in .nii. They are refused, so that they are not written as NIfTI volumes.
 _OTHER_CIFTI = re.compile(r"\.(ptseries|pscalar|[dp]label|[dp]conn|sdseries)\.nii$")

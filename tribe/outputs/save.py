@@ -15,11 +15,11 @@ from tribe.core.series import Series
 from tribe.core.spaces import Space
 from tribe.core.text import name_as_text
 from tribe.core.writing import Writer, write_together
-from tribe.inputs.ownership import is_written_by_tribe, output_folder_of
+from tribe.inputs.ownership import is_own_header, is_written_by_tribe, output_folder_of
 from tribe.outputs import names
 from tribe.outputs.checks import check_destinations, check_formats, check_sizes, check_values
 from tribe.outputs.context import Listing, WriteContext
-from tribe.outputs.formats import arrays, nifti, sidecar
+from tribe.outputs.formats import arrays, nifti, sidecar, tables
 from tribe.outputs.options import SaveOptions
 from tribe.outputs.registry import Format, format_of, view_writer
 
@@ -88,6 +88,8 @@ def series_writers(
             writers[names.mask_of(path)] = partial(nifti.write_mask, series.space, options)
         if file_format.suffix == ".npy":
             writers[npy_record_path(path)] = partial(arrays.write_npy_record, content)
+        if file_format.kind == "table" and not is_own_header("\t".join(tables.series_header(context))):
+            writers[npy_record_path(path)] = partial(tables.write_series_record, context)
         if file_format.suffix in (".html", ".mp4") and not options.force:
             _check_stimulus_is_unchanged(series)
     if series.ablations:

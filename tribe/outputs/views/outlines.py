@@ -14,6 +14,7 @@ from tribe.outputs.options import MAX_DRAWN_REGIONS
 from tribe.outputs.views.raster import Raster
 
 Mask = NDArray[np.bool_]
+_RIM = 0.6  # the cosine below which the surface faces too far away
 _MAX_LABEL_LENGTH = 28
 _SEARCH_STEPS = 60  # the places that are tried along each side of the picture
 
@@ -61,10 +62,11 @@ class Outlines:
             is_member = np.zeros(N_VERTICES, np.float32)
             is_member[area.vertices] = 1
             seen = raster.weights @ is_member > 0.5
+            seen = _without_slivers(seen, raster)
             if seen.any():
-                self._add(area, raster.pixels[seen], raster.light[seen], thickness)
+                self._add(area, raster.pixels[seen], raster.facing[seen], thickness)
 
-    def _add(self, area: Area, pixels: NDArray[np.intp], light: NDArray[np.float64], thickness: int) -> None:
+    def _add(self, area: Area, pixels: NDArray[np.intp], facing: NDArray[np.float64], thickness: int) -> None:
         rows, columns = np.divmod(pixels, self.line.shape[1])
         top, left = (max(0, int(each.min()) - 2 * thickness) for each in (rows, columns))
         part = np.s_[top : rows.max() + 2 * thickness + 1, left : columns.max() + 2 * thickness + 1]
@@ -76,7 +78,7 @@ class Outlines:
         self.line[part] |= line
         self.halo[part] |= ndimage.binary_dilation(line, iterations=max(1, thickness // 2))
         # The label points into the widest part that faces the viewer.
-        best = (depth[rows - top, columns - left] * light).argmax()
+        best = (depth[rows - top, columns - left] * facing).argmax()
         self.points[area.name, area.side] = (float(columns[best]), float(rows[best]))
 
     def paint(self, picture: NDArray[np.uint8], line: Sequence[int], halo: Sequence[int]) -> None:
@@ -102,6 +104,12 @@ class Outlines:
             else:
                 left_over.append(area)
         return labels, left_over
+
+
+def _without_slivers(seen: Mask, raster: Raster) -> Mask:
+    """Drop the views in which an area shows only on the rim, where its outline would be a stray stroke."""
+    views = np.unique(raster.views[seen & (raster.facing > _RIM)])
+    return seen & np.isin(raster.views, views)
 
 
 class LabelPlacer:

@@ -43,6 +43,8 @@ class Raster:
     pixels: NDArray[np.intp]  # the pixels that show cortex, as indices into a flat picture
     weights: Any  # sparse (pixels, vertices)
     light: Floats  # the brightness of each pixel, from 0 to 1
+    facing: Floats  # how directly each pixel faces the viewer, from 0 on the rim to 1
+    views: NDArray[np.intp]  # the index of each pixel's placement
     zero_indices: NDArray[np.int32]  # for each pixel, the index in `_colour_table` of the value zero
 
     def paint(self, values: Array, limit: float, picture: Pixels, threshold: float = 0) -> None:
@@ -90,9 +92,9 @@ def arrange_views(
 @functools.lru_cache(maxsize=4)
 def rasterise(placements: tuple[Placement, ...], width: int) -> Raster:
     """Work out the pixels of the views in a picture of this width. The views must lie inside the picture."""
-    pixels, vertices, vertex_weights, light = map(
-        np.concatenate, zip(*(_rasterise_view(placement, width) for placement in placements), strict=True)
-    )
+    parts = [_rasterise_view(placement, width) for placement in placements]
+    pixels, vertices, vertex_weights, light, facing = map(np.concatenate, zip(*parts, strict=True))
+    views = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
     starts = 3 * np.arange(len(pixels) + 1, dtype=np.int32)
     weights = csr_array(
         (vertex_weights.astype(np.float32).ravel(), vertices.ravel(), starts), (len(pixels), N_VERTICES)
@@ -101,7 +103,8 @@ def rasterise(placements: tuple[Placement, ...], width: int) -> Raster:
         weights @ colours.cortex_greys(), (colours.WALL_GREY, colours.GYRUS_GREY), (0, _GREYS - 1)
     )
     shade = np.rint(light * (_LIGHTS - 1)) * _GREYS + np.rint(grey)
-    return Raster(pixels, weights, light, (shade * (2 * colours.STEPS + 1) + colours.STEPS).astype(np.int32))
+    zero_indices = (shade * (2 * colours.STEPS + 1) + colours.STEPS).astype(np.int32)
+    return Raster(pixels, weights, light, facing, views, zero_indices)
 
 
 def _camera(side: str, view: str) -> Floats:
@@ -118,8 +121,8 @@ def _camera(side: str, view: str) -> Floats:
     return np.array([np.cross(up, near), up, near], np.float64)
 
 
-def _rasterise_view(placement: Placement, width: int) -> tuple[Any, Any, Floats, Floats]:
-    """Return the pixels that one view covers, and the three vertices, weights and light of each."""
+def _rasterise_view(placement: Placement, width: int) -> tuple[Any, Any, Floats, Floats, Floats]:
+    """Return the pixels that one view covers, and the three vertices, weights, light and facing of each."""
     hemisphere, triangles = HEMISPHERES[placement.side], fsaverage5().triangles_of(placement.side)
     points = inflated().coordinates[hemisphere] @ _camera(placement.side, placement.view).T
     corners = points[triangles]
@@ -151,7 +154,7 @@ def _rasterise_view(placement: Placement, width: int) -> tuple[Any, Any, Floats,
     # The rim fades into the background, which also smooths the outline.
     rim = (pixel_normals[:, 2] / 0.45).clip(0.1, 1) ** 0.7
     light = (0.42 + 0.58 * (pixel_normals @ _LAMP).clip(0, 1)) * rim
-    return pixels, (hemisphere.start + vertices).astype(np.int32), weights, light
+    return pixels, (hemisphere.start + vertices).astype(np.int32), weights, light, pixel_normals[:, 2]
 
 
 def _apply_light(colour: Floats, light: Floats) -> Pixels:

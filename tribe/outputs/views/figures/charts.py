@@ -16,7 +16,8 @@ from tribe.outputs.views.outlines import LabelPlacer, shortened
 
 _CHART_HEIGHT, _RIGHT_MARGIN, _TICKS_HEIGHT = 62, 12, 4 + SMALL * LINE
 _MAX_LABELS, _MAX_LABEL_LENGTH = 12, 24
-_ROW_HEIGHT, _CONDITION_HEIGHT, _MAX_ROW_HEIGHT = 2 * SMALL * LINE + 2, 6, 60
+_MAX_NAME_LENGTH, _NAME_HEIGHT = 90, 1.22 * SMALL
+_LANE_HEIGHT, _MAX_LANES_HEIGHT = 6, 60
 
 Range = tuple[float, float]
 
@@ -69,12 +70,22 @@ def draw_regions(sheet: Sheet, listing: Listing) -> None:
         return
     sheet.paragraph(listing.title, NORMAL, theme.ink)
     n_conditions = len(stimuli.conditions) if stimuli else 1
-    row_height = min(_MAX_ROW_HEIGHT, max(_ROW_HEIGHT, (n_conditions + 1) * _CONDITION_HEIGHT))
-    top, height, names_width = sheet.y + 2, row_height * len(responses), 0.33 * sheet.inner_width
-    for row, response in enumerate(responses):
-        y, half = top + (row + 0.5) * row_height, SMALL * LINE / 2 if response.plain_name else 0
-        sheet.text(MARGIN, y - half, sheet.fitted(response.region, names_width))
-        sheet.text(MARGIN, y + half, sheet.fitted(response.plain_name, names_width), color=theme.faint)
+    names_width = 0.36 * sheet.inner_width
+    names = [
+        [(line, theme.ink) for line in sheet.wrapped(shortened(each.region, _MAX_NAME_LENGTH), names_width)]
+        + [
+            (line, theme.faint)
+            for line in sheet.wrapped(shortened(each.plain_name, _MAX_NAME_LENGTH), names_width)
+        ]
+        for each in responses
+    ]
+    lanes_height = min(_MAX_LANES_HEIGHT, (n_conditions + 1) * _LANE_HEIGHT)
+    row_height = max(lanes_height, max(map(len, names)) * _NAME_HEIGHT + 2)
+    top, height = sheet.y + 2, row_height * len(responses)
+    for row, lines in enumerate(names):
+        for index, (line, colour) in enumerate(lines):
+            y = top + (row + 0.5) * row_height + (index - (len(lines) - 1) / 2) * _NAME_HEIGHT
+            sheet.text(MARGIN, y, line, color=colour)
     sheet.y = top + height
     left, right = MARGIN + names_width + 4, sheet.width - MARGIN
     rows = np.arange(len(responses))
@@ -140,9 +151,10 @@ def _draw_curve(axes: Axes, curve: Curve, colour: str) -> dict[str, Any]:
 def _label_x(sheet: Sheet, axes: Axes, span: Range, extent: Range, lines: Sequence[str]) -> None:
     """Set the horizontal axis, whose left end and width are `extent`. Ticks get room for their numbers."""
     left, width = extent
-    for count in range(max(2, int(width / 26)), 0, -1):
+    for count in range(max(4, int(width / 26)), 0, -1):
         ticks = _ticks(span, count)
-        if (max(map(sheet.width_of, ticks.values()), default=0) + 5) * (count + 0.5) <= width:
+        step = np.diff([*ticks]).min(initial=span[1] - span[0]) * width / (span[1] - span[0])
+        if max(map(sheet.width_of, ticks.values()), default=0) + 3 <= step:
             break
     # A number may reach 3 points beyond the axis, which is less than half the gap to the next chart.
     room = {tick: 3 + width * min(tick - span[0], span[1] - tick) / (span[1] - span[0]) for tick in ticks}

@@ -68,18 +68,22 @@ class Sheet:
         style = {"color": self.theme.ink, "ha": "left", "va": "center_baseline"} | style
         self.figure.text(x, y, self._clean(text), size=size, transform=self._transform, **style)
 
-    def paragraph(self, text: str, size: float = SMALL, colour: str | None = None) -> None:
-        """Draw text over the whole width, on as many lines as it needs."""
+    def wrapped(self, text: str, width: float, size: float = SMALL) -> list[str]:
+        """Break text into lines of at most this width."""
         lines: list[str] = []
         for word in text.split():
-            if lines and self.width_of(f"{lines[-1]} {word}", size) <= self.inner_width:
+            if lines and self.width_of(f"{lines[-1]} {word}", size) <= width:
                 lines[-1] += f" {word}"
                 continue
-            while (fitted := self.fitted(word, self.inner_width, size)) != word:  # such as a long file name
+            while (fitted := self.fitted(word, width, size)) != word:  # such as a long file name
                 lines.append(word[: len(fitted) - 1])
                 word = word[len(fitted) - 1 :]
             lines.append(word)
-        for line in lines:
+        return lines
+
+    def paragraph(self, text: str, size: float = SMALL, colour: str | None = None) -> None:
+        """Draw text over the whole width, on as many lines as it needs."""
+        for line in self.wrapped(text, self.inner_width, size):
             self.text(MARGIN, self.y + size * LINE / 2, line, size, color=colour or self.theme.faint)
             self.y += size * LINE
 
@@ -106,7 +110,10 @@ class Sheet:
             row, column = divmod(index, n_columns)
             x, y = MARGIN + column * widest, self.y + (row + 0.5) * SMALL * LINE
             self.line([x, x + 5, x + 10], [y] * 3, markevery=[1], **style)
-            self.text(x + sample, y, self.fitted(text, self.inner_width - sample))
+            lines = self.wrapped(text[:200], self.inner_width - sample) or [""]  # several only in one column
+            for number, line in enumerate(lines):
+                self.text(x + sample, y + number * SMALL * LINE, line)
+            self.y += (len(lines) - 1) * SMALL * LINE
         self.y += (row + 1) * SMALL * LINE + 3
 
     def axes(self, box: Box) -> Axes:

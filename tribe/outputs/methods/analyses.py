@@ -1,0 +1,118 @@
+"""Say how a result was analysed, from its `analysis` record. Each function passes over other kinds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tribe.core.series import BIASED_FIRST_SECONDS, BIASED_LAST_SECONDS
+from tribe.outputs.context import WriteContext
+from tribe.outputs.methods import references
+from tribe.outputs.methods.draft import Draft, listed, literal, seconds
+from tribe_weights.config import MODALITIES
+
+_TESTS = {"Welch's t": "Welch's t test", "paired t": "a paired t test", "one-sample t": "a one-sample t test"}
+_EDGES = f"first {BIASED_FIRST_SECONDS:g} s and last {BIASED_LAST_SECONDS:g} s"
+
+
+def describe_contrast(draft: Draft, context: WriteContext) -> None:
+    if "Conditions" not in (record := _record(context)):
+        return
+    if record.get("Estimate") == "glm":
+        draft.say(
+            "Each trial's response was estimated by least squares, with a constant and one regressor for "
+            "each trial. That was its time course convolved with SPM's haemodynamic response, as nilearn "
+            f"{draft.cite(references.NILEARN)} computes it, and aligned to the prediction."
+        )
+    elif "Estimate" in record:
+        draft.say("Each trial's response was the mean of the time points that it covers.")
+    else:
+        window = f"the time {seconds(*record['Window'])}" if record.get("Window") else "time"
+        draft.say(f"Each prediction was averaged over {window}.")
+    if "Estimate" in record:
+        draft.say(f"The run's {_EDGES} were left out, and any repeated trials of a stimulus were averaged.")
+    terms = (
+        f"{literal(name)} (weight {weight:+.3g}, {count} {'stimulus' if count == 1 else 'stimuli'})"
+        for name, weight, count in zip(
+            record["Conditions"], record["Weights"], record["Stimuli"], strict=True
+        )
+    )
+    name = context.series.provenance.stimulus
+    draft.say(
+        f"The contrast{f' {literal(name)}' if name else ''} was the weighted sum of the mean responses to "
+        f"{listed(terms)}."
+    )
+    if "Test" not in record:
+        draft.say("No test of significance was made.")
+        return
+    draft.say(
+        f"It was tested at each {_positions(context)} with {_TESTS[record['Test']]}, two-sided. The test is "
+        "across stimuli, not across people. The false discovery rate was controlled at "
+        f"q = {record['FalseDiscoveryRate']:g} {draft.cite(references.FALSE_DISCOVERY_RATE)}."
+    )
+
+
+def describe_score(draft: Draft, context: WriteContext) -> None:
+    if "Rows" not in (record := _record(context)):
+        return
+    scored = f" ({literal(record['Prediction'])})" if "Prediction" in record else ""
+    draft.say(
+        f"The prediction{scored} was compared with {record['Rows']} volumes of recorded fMRI (repetition "
+        f"time {record['TR']:g} s), in which the stimulus began at {record['Onset']:g} s. It was delayed by "
+        f"{record['Lag']:g} s and interpolated linearly to the volumes' times. A linear trend was removed "
+        f"from both, and Pearson's r was computed at each {_positions(context)} where both varied, as was "
+        "the mean squared error against the z-scored recording."
+    )
+
+
+def describe_comparison(draft: Draft, context: WriteContext) -> None:
+    if (record := _record(context)).get("Method") != "comparison":
+        return
+    draft.say(
+        f"The prediction for B ({literal(record['B'])}) was subtracted from that for A "
+        f"({literal(record['A'])}) at each time point {seconds(*record['SharedTime'])} of A."
+    )
+    if offset := record["Offset"]:
+        how = ", with linear interpolation" if record["Interpolated"] else ""
+        draft.say(f"B was first moved {abs(offset):g} s {'earlier' if offset > 0 else 'later'}{how}.")
+    left_out = [f"{length:g} s of {side}" for side, length in record["LeftOut"].items() if length]
+    if left_out:
+        draft.say(f"This left out {listed(left_out)}.")
+    if (left_out or offset) and record["FeaturesCropped"]:
+        draft.say("Both sets of features were cropped to the shared time before predicting.")
+    elif left_out or offset:
+        draft.say("The stimuli were predicted whole, so their positions and lengths alone cause differences.")
+    draft.say("No test of significance was made.")
+
+
+def describe_explanation(draft: Draft, context: WriteContext) -> None:
+    if (record := _record(context)).get("kind") != "explanation":
+        return
+    draft.say(
+        f"The target was the mean prediction in {listed(map(literal, record['regions']))} "
+        f"{seconds(*record['window'])}. Each part's effect was the target minus the target with that part "
+        "taken out of the features."
+    )
+    used = [name for name in MODALITIES if name in (context.series.provenance.modalities or ())]
+    if timed := [name for name in used if name != "text"]:
+        draft.say(f"Each second of {listed(timed)} was replaced in turn by its modality's mean over time.")
+    if "video" in used:
+        draft.say("A video feature also holds the seconds before it, so this does not remove a shot.")
+    if "text" in used and record["by_word"]:
+        draft.say("Each word's vector was subtracted in turn; later words still held it as context.")
+    elif "text" in used:
+        draft.say("Each second of text was set to zero in turn; later words still held it as context.")
+
+
+def describe_confounds(draft: Draft, context: WriteContext) -> None:
+    record = _record(context)
+    if differences := [*record.get("MixedSettings", ()), *record.get("GroupsAlsoDifferIn", ())]:
+        draft.say(f"The two sides also differed in {listed(map(literal, differences))}.")
+
+
+def _record(context: WriteContext) -> Mapping[str, Any]:
+    return context.series.analysis or {}
+
+
+def _positions(context: WriteContext) -> str:
+    space = context.series.space
+    kinds = {"vertex outside the medial wall": space.has_cortex, "subcortical voxel": space.has_subcortex}
+    return " and ".join(kind for kind, is_present in kinds.items() if is_present) or "position"
