@@ -1,10 +1,12 @@
 import csv
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 import tribe
+from checkpoints import random_features
 
 
 def read(path):
@@ -52,3 +54,10 @@ def test_mistakes_are_refused_before_the_weights_are_opened(run, files, argument
     result = run("explain", *arguments.split(), "--weights", "./absent")
     assert (result.status, message in result.err) == (2, True), result.err
     assert files() == ["clip.npz", "mine.tsv"]
+
+
+def test_a_figure_names_the_strongest_word_and_what_it_cannot_show(run):
+    features = tribe.Features(**random_features(6), words=[("river", 1, 0.5)])
+    tribe.load(device="cpu").explain(features, regions="STSdp").save("why.svg")
+    text = " ".join(ElementTree.parse("why.svg").getroot().itertext())
+    assert all(part in text for part in ("What drives STSdp", "river", "Video", "not in a brain"))
