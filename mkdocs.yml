@@ -43,6 +43,7 @@ nav:
       - docs/analysis.md
       - docs/comparing.md
       - docs/experiments.md
+      - docs/explaining.md
       - docs/pictures.md
       - docs/formats.md
       - docs/conventions.md

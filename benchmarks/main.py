@@ -25,6 +25,7 @@ import torch
 import transformers
 
 import encoder
+import explanation
 import figures
 import localizer
 import long_film
@@ -64,6 +65,7 @@ SECTIONS = {
     "command": Section(long_film.measure_command, [stimuli.clip, stimuli.film], _this_clip),
     "loaded": Section(long_film.measure_loaded, [stimuli.clip, stimuli.film]),
     "localizer": Section(localizer.measure, [localizer.compile_libraries], localizer.warm_ups),
+    "explain": Section(explanation.measure, [stimuli.clip, stimuli.film]),
     "story": Section(long_text.measure_story, warm_ups=long_text.warm_ups),
     "book": Section(long_text.measure_book),
     "start-up": Section(start_up.measure, warm_ups=start_up.commands),

@@ -13,7 +13,7 @@ from checkpoints import BACKBONE_DIMS, random_features
 from synthetic_media import write_film
 
 METHODS = {
-    "Model": ["predict", "predict_many", "extract", "embed", "experiment", "network"],
+    "Model": ["predict", "predict_many", "extract", "embed", "experiment", "explain", "network"],
     "Prediction": ["regions", "to_nifti", "save", "merge", "crop", "resample", "to_mask", "with_stimulus"],
     "Features": ["load", "save"],
     "Contrast": ["regions", "save"],

@@ -30,8 +30,10 @@ from tribe.prediction import Prediction
 
 if TYPE_CHECKING:
     from tribe.analysis.experiments import Experiment
+    from tribe.analysis.explanations import Explanation
     from tribe.engine.network.plain import PlainNetwork
     from tribe.engine.predictor import Predictor
+    from tribe.outputs.options import AtlasName, RegionNames
 
 
 def load(
@@ -513,6 +515,90 @@ class Model:
             )
             prediction = self._predictor.predict(prepared.run.stimulus, options, report_to(progress))
         return prepared.analyse(prediction)
+
+    def explain(
+        self,
+        stimulus: StimulusLike,
+        regions: RegionNames,
+        *,
+        window: tuple[float, float] | None = None,
+        atlas: AtlasName = "hcp",
+        subcortical_mask: PathName | None = None,
+        subject: int | str | None = None,
+        modalities: str | Iterable[str] | None = None,
+        words: Words | None = None,
+        language: str | None = None,
+        duration: float | None = None,
+        stimuli: PathName | None = None,
+        align: bool = True,
+        tiling: str = "seamless",
+        fast: bool = False,
+        framing: str = "centre",
+        progress: ProgressCallback | None = None,
+    ) -> Explanation:
+        """Find the seconds and words that drive some regions, by taking each out in turn.
+
+        Parameters
+        ----------
+        stimulus : str, Path, Stimulus, DataFrame, Features or mapping
+            As in `predict`. Features hold no vectors of single words, so their text goes by the second.
+        regions : str or list of str
+            As `select` in `Prediction.regions`. The target is the mean response of all their vertices.
+        window : (float, float), optional
+            Average the target over the time points that start from the first second and before the second.
+        atlas : str or Path, or a pair of them
+            As in `Prediction.regions`.
+        subcortical_mask : str or Path, optional
+            As in `Prediction.save`.
+        subject : int or str, optional
+            As in `predict`.
+        modalities : str or list of str, optional
+            As in `extract`.
+        words : str, Path, DataFrame or list of (text, start, duration), optional
+            As in `extract`.
+        language : str, optional
+            As in `extract`.
+        duration : float, optional
+            As in `extract`.
+        stimuli : str or Path, optional
+            As in `extract`.
+        align : bool
+            As in `extract`.
+        tiling : {"seamless", "reference"}
+            As in `predict`.
+        fast : bool
+            As in `predict`.
+        framing : {"centre", "whole"}
+            As in `predict`.
+        progress : callable, optional
+            As in `extract`.
+
+        Returns
+        -------
+        dict of str to list
+            The table by column, ready for `pandas.DataFrame`: `modality`, `onset`, `duration`, `word` and
+            `effect`, which is the target minus the target without that part. The dict also has `target`,
+            the unchanged `prediction`, and `save(path, *more, force=False)`, which writes what
+            `tribe explain` writes.
+
+        Examples
+        --------
+        >>> table = model.explain("clip.mp4", regions="STSdp")
+        >>> table["modality"], table["word"][0]
+        (['text', 'audio', 'audio', 'video', 'video'], 'Hello')
+        >>> files = table.save("why.tsv")
+        """
+        from tribe.analysis.explanations import Question
+        from tribe.outputs.options import SaveOptions
+
+        options = self._check_options(subject, modalities, False, tiling, fast, framing)
+        chosen = SaveOptions.parse(atlas=atlas, regions=regions, subcortical_mask=subcortical_mask)
+        question = Question.of(chosen, window)
+        with forks.ModelAtWork():
+            reading = ReadOptions(options.modalities, words, language, duration, align, stimuli)
+            return question.answer(
+                self._predictor, reading.open_alone(stimulus), options, report_to(progress)
+            )
 
     def network(self, *, subject: int | str | None = None) -> PlainNetwork:
         """Return the network as a `torch.nn.Module`, on which hooks and gradients work.

@@ -8,6 +8,7 @@ COMMANDS = [
     "extract",
     "export",
     "experiment",
+    "explain",
     "contrast",
     "score",
     "demo",
@@ -28,7 +29,7 @@ def test_the_commands_are_grouped(help_of):
     panels = re.findall(r"─ ([\w ]+) ─+.\n((?:│.*\n)+)", help_of())
     assert [(title, re.findall(r"│ (\w+)", rows)) for title, rows in panels if title != "Options"] == [
         ("Predict", ["predict", "extract", "export", "experiment"]),
-        ("Understand", ["contrast", "summarize", "regions"]),
+        ("Understand", ["contrast", "summarize", "explain", "regions"]),
         ("Your own fMRI", ["score"]),
         ("Set up", ["demo", "doctor", "weights", "cache"]),
     ]

@@ -13,6 +13,7 @@ from tribe.cli.compare import compare
 from tribe.cli.demo import demo
 from tribe.cli.doctor import doctor
 from tribe.cli.experiment import experiment
+from tribe.cli.explain import explain
 from tribe.cli.export import export
 from tribe.cli.extract import extract
 from tribe.cli.findings import contrast, score
@@ -26,7 +27,7 @@ from tribe.core.version import __version__
 
 _PANELS = {
     "Predict": (predict, extract, export, experiment),
-    "Understand": (contrast, summarize, compare, regions),
+    "Understand": (contrast, summarize, compare, explain, regions),
     "Your own fMRI": (score,),
     "Set up": (demo, doctor),
 }

@@ -24,6 +24,7 @@ STAGES = {
     "audio": "Extracting audio features",
     "video": "Extracting video features",
     "predict": "Predicting",
+    "explain": "Taking out seconds and words",
 }
 _MAX_REPEATS = 3
 
