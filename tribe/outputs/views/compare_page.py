@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tribe.brain.anatomy import outside_medial_wall
 from tribe.brain.atlas import Atlas
 from tribe.core.series import Series, TimeWindow
 from tribe.outputs.context import Listing, WriteContext
@@ -14,7 +17,6 @@ from tribe.outputs.views.ranking import list_regions
 _NO_TEST = "Two stimuli allow no test of significance, so none is given."
 _EDGES = "The shaded start and end are biased, so they are drawn but not ranked."
 _FEATURES_UNKNOWN = "The features are not known, so the seconds in which the stimuli differ are not marked."
-_BOTH_WAYS = "The network looks both ways, so the responses also differ before and after a change."
 
 
 class Report(NamedTuple):
@@ -36,7 +38,7 @@ def write(report: Report, options: SaveOptions, path: Path) -> None:
     sides = {"A": WriteContext(report.a, options), "B": WriteContext(report.b, options)}
     atlas = page.clickable_regions(context)
     # Values that are all zero get an arbitrary limit, which must not decide the scale.
-    drawn = [each for each in (*sides.values(), context) if each.series.data.any()] or [context]
+    drawn = [each for each in (*sides.values(), context) if not _is_zero(each.series)] or [context]
     limit = max(map(colours.scale_limit, drawn))
     stimuli = {
         label: page_media.embed(side.series, label, name)
@@ -44,6 +46,7 @@ def write(report: Report, options: SaveOptions, path: Path) -> None:
     }
     shown = page.shown_values(context, atlas, limit)
     panels = [page.panel(side, atlas, limit, label) for label, side in sides.items()]
+    unknown = [_FEATURES_UNKNOWN] if report.changed_features is None else []
     data = {
         **page.common_data(context, atlas),
         **shown,
@@ -54,9 +57,9 @@ def write(report: Report, options: SaveOptions, path: Path) -> None:
         "stimuli": [stimulus.data for stimulus in stimuli.values()],
         "comparison": {
             "largest": _largest(report, context, atlas),
-            "areEqual": not report.difference.data.any(),
+            "areEqual": _is_zero(report.difference),
             "changes": dict(report.changed_features or {}),
-            "remarks": [*report.remarks, *_general_remarks(report)],
+            "remarks": [*report.remarks, *unknown, _EDGES, _NO_TEST],
         },
     }
     page.write_page(path, report.difference, data, ["compare"])
@@ -72,10 +75,8 @@ def _largest(report: Report, context: WriteContext, atlas: Atlas) -> dict[str, A
     return {"time": time, "region": page.region_data(name, plain_name, members[name] or [name], atlas)}
 
 
-def _general_remarks(report: Report) -> list[str]:
-    if report.changed_features is None:
-        return [_FEATURES_UNKNOWN, _EDGES, _NO_TEST]
-    return [_BOTH_WAYS, _EDGES, _NO_TEST] if any(report.changed_features.values()) else [_EDGES, _NO_TEST]
+def _is_zero(series: Series) -> bool:
+    return not np.any(series.data, where=outside_medial_wall(series.space))  # the wall may hold NaN
 
 
 def _facts(

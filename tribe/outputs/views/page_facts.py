@@ -8,7 +8,15 @@ from tribe.outputs.context import WriteContext
 
 # The sentence for each entry of `Series.analysis`. An entry without a value gets none.
 _ANALYSIS_SENTENCES = {
-    "Statistic": "The map shows this statistic: {}.",
+    "Method": "This is a {}.",
+    "Statistic": "Its statistic is: {}.",
+    "A": "A is {}.",
+    "B": "B is {}.",
+    "Offset": "B's content is taken to come {} s later than A's.",
+    "SharedTime": "They are compared between {} s of A.",
+    "FeaturesCropped": "Both sets of features were cropped to that time before they were predicted.",
+    "Interpolated": "B is interpolated between its time points.",
+    "ReliableSpan": "Only the time between {} s is ranked.",
     "Conditions": "The conditions are {}.",
     "Weights": "They are weighted by {}.",
     "Stimuli": "They hold {} stimuli.",
@@ -102,6 +110,10 @@ def _analysis_sentence(name: str, value: Any) -> str:
             return f"Responses are averaged from {in_words(start)} s to the end."
         case "Window", [start, end]:
             return f"Responses are averaged from {in_words(start)} to {in_words(end)} s."
+        case "LeftOut", {"A": a, "B": b}:
+            return f"That leaves out {in_words(a)} s of A and {in_words(b)} s of B."
+        case "ReliableSpan", [float(first), float(last)] if first >= last:
+            return "All of that time is biased, so none is ranked."
         case _ if name in _ANALYSIS_SENTENCES:
             return _sentence(_ANALYSIS_SENTENCES[name], value)
     return _sentence("Its {}.", None if value is None else f"{name} is {in_words(value)}")

@@ -19,7 +19,7 @@ if (largest) {
   $("finding").append("They differ most in ", element("button", { onclick: goToLargest }, where));
   chooseLargest();
 } else {
-  $("finding").append(areEqual ? "The two predictions do not differ." : "They differ only in the biased edges, which are not ranked.");
+  $("finding").append(areEqual ? "The two predictions do not differ." : "No difference is ranked outside the biased edges.");
 }
 for (const [modality, spans] of Object.entries(changes)) {
   const mark = ([start, end]) => {
