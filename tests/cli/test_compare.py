@@ -87,7 +87,7 @@ def test_a_change_outside_the_square_is_reported_and_seen_with_whole_framing(run
 
 def test_a_folder_gets_the_page_the_picture_the_tables_and_the_volume(run, files):
     save("a.npz", 0, 12), save("b.npz", 1, 12, planted=6)
-    compare(run, "a.npz", "b.npz", "--offset", -1, "-o", "out/", "--resolution", 8)
+    compare(run, "a.npz", "b.npz", "--offset", -1, "-o", "out/", "--resolution", 8, "--views", "lateral")
     endings = [".html", ".json", ".nii.gz", ".png", ".tsv", "_regions.tsv"]
     assert [file for file in files() if "/" in file] == [f"out/comparison{ending}" for ending in endings]
 

@@ -11,6 +11,7 @@ from synthetic_media import grey, tone, write_film, write_media
 from tribe import TribeError, TribeWarning
 from tribe.inputs.composing import compose_run
 from tribe.inputs.events.reading import read_events
+from tribe.inputs.opening import ReadOptions
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +64,12 @@ def test_rows_of_words_within_a_sound_are_its_transcript(compose, folder):
     (folder / "spoken.tsv").write_text("text\tstart\tduration\nOnce\t0.1\t0.3\nupon\t0.5\t0.3\n")
     run = compose("4,n/a,spoken.wav,", "4.1,.3,n/a,Once", "4.5,.3,n/a,upon").stimulus
     assert [(word.text, word.start) for word in run.words] == [("Once", 4.1), ("upon", 4.5)]
+
+
+def test_a_data_frame_that_times_one_recording_is_a_transcript():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame({"onset": [0, 1], "duration": 0.5, "stim_file": "a.wav", "word": ["One", "two"]})
+    assert [word.text for word in ReadOptions().open_alone(table).words] == ["One", "two"]
 
 
 def test_text_is_timed_by_its_row(compose):

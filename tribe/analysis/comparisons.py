@@ -166,7 +166,9 @@ class Comparison:
             atlas = WriteContext(self.difference, options).regions()
             writers[curves] = partial(self._write_curves, atlas, curves.name)
             writers[summary] = partial(self._write_summary, atlas, summary.name)
-        writers |= series_writers(self.difference, files.differences, options, progress)
+        writers |= series_writers(
+            self.difference, files.differences, options, progress, companions=files.paths
+        )
         write_result(writers, [])
         return visible_files(writers)
 

@@ -13,7 +13,7 @@ from tribe.core.files import PathName, as_path
 from tribe.core.words import Words
 from tribe.inputs import suffixes
 from tribe.inputs.discovery import Discovery, InputFiles
-from tribe.inputs.events.reading import is_events_table, read_events
+from tribe.inputs.events.reading import is_events_table, read_events, times_one_recording
 from tribe.inputs.feature_files import features_from_mapping, read_feature_file
 from tribe.inputs.in_memory.stimulus import Stimulus, open_in_memory
 from tribe.inputs.modality_files import find_modality_files
@@ -125,7 +125,8 @@ def _is_events(stimulus: Any) -> bool:
     """Return True for a table that has a `stim_file` column. Any other table is a transcript."""
     if isinstance(stimulus, str | os.PathLike):
         return is_events_table(as_path(stimulus))
-    return _is_data_frame(stimulus) and "stimfile" in (normalise(str(name)) for name in stimulus.columns)
+    names = (normalise(str(name)) for name in stimulus.columns) if _is_data_frame(stimulus) else ()
+    return "stimfile" in names and not times_one_recording(stimulus)
 
 
 def list_stimuli(stimuli: StimulusLike | Iterable[StimulusLike]) -> Iterator[ListedStimulus]:

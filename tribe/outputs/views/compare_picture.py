@@ -53,7 +53,7 @@ def _choose_moments(report: Report, options: SaveOptions) -> dict[str, int | Non
 
 
 def _values_at(cortex: Array, row: int | None) -> Array:
-    return cortex.mean(axis=0, dtype=np.float64).astype(np.float32) if row is None else cortex[row]
+    return np.asarray(cortex.mean(axis=0, dtype=np.float64) if row is None else cortex[row], np.float32)
 
 
 def _charts(report: Report, options: SaveOptions, rows: list[int]) -> list[Chart]:

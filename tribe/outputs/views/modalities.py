@@ -39,7 +39,9 @@ def write(context: WriteContext, path: Path) -> None:
         Canvas((WIDTH, HEIGHT_OF_A_MAP), UNIT),
         raster.arrange_views(BRAIN_BOX, side_by_side=False),
     )
-    canvas.heading(series, MARGIN, 60, f"{captions.title(series, context.options.title)}: what each modality adds")
+    canvas.heading(
+        series, MARGIN, 60, f"{captions.title(series, context.options.title)}: what each modality adds"
+    )
     canvas.label_views(placements)
     present = [index for index, name in enumerate(MODALITIES) if name in series.ablations]
     mixes = [list(mix) for count in (1, 2, 3) for mix in combinations(present, count)]
