@@ -56,8 +56,9 @@ def test_mistakes_are_refused_before_the_weights_are_opened(run, files, argument
     assert files() == ["clip.npz", "mine.tsv"]
 
 
-def test_a_figure_names_the_strongest_word_and_what_it_cannot_show(run):
+def test_a_figure_and_the_methods_say_what_was_taken_out(run):
     features = tribe.Features(**random_features(6), words=[("river", 1, 0.5)])
-    tribe.load(device="cpu").explain(features, regions="STSdp").save("why.svg")
+    tribe.load(device="cpu").explain(features, regions="STSdp").save("why.svg", "why.md")
+    assert "Each second of text was set to zero" in Path("why.md").read_text()
     text = " ".join(ElementTree.parse("why.svg").getroot().itertext())
     assert all(part in text for part in ("What drives STSdp", "river", "Video", "not in a brain"))

@@ -1,4 +1,4 @@
-"""Say which seconds and words of a stimulus drive some regions, and save that as a table or a picture."""
+"""Say which seconds and words of a stimulus drive some regions, and save that in several formats."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tribe.engine.explaining import Effects
     from tribe.engine.predictor import Predictor
 
-FORMATS = ("tsv", "csv", "html", "png", "pdf", "svg")
+FORMATS = ("tsv", "csv", "html", "png", "pdf", "svg", "md")
 
 
 def check_name(path: Path) -> None:
@@ -107,25 +107,37 @@ class Explanation(dict[str, list[Any]]):
         order = np.argsort(-np.abs(self["effect"]), kind="stable")[:count]
         return [{name: self[name][index] for name in EXPLANATION_COLUMNS} for index in order]
 
-    def save(self, path: PathName, *more: PathName, force: bool = False) -> list[Path]:
+    def save(
+        self,
+        path: PathName,
+        *more: PathName,
+        style: str | None = None,
+        title: str | None = None,
+        force: bool = False,
+    ) -> list[Path]:
         """Write the explanation, and return the files.
 
         Parameters
         ----------
         path : str or Path
-            A table (`.tsv`, `.csv`), a page (`.html`) or a figure (`.png`, `.pdf`, `.svg`).
+            A table (`.tsv`, `.csv`), a page (`.html`), a figure (`.png`, `.pdf`, `.svg`) or methods (`.md`).
         *more : str or Path
             Further files.
+        style : {"screen", "paper"}, optional
+            As in `Prediction.save`.
+        title : str, optional
+            As in `Prediction.save`.
         force : bool
             As in `Prediction.save`.
         """
-        return self.write_files(list(dict.fromkeys(map(as_path, (path, *more)))), force)
+        look = SaveOptions.parse(style=style, title=title)
+        options = replace(self._options, style=look.style, title=look.title, force=force)
+        return self.write_files(list(dict.fromkeys(map(as_path, (path, *more)))), options)
 
-    def write_files(self, paths: Sequence[Path], force: bool) -> list[Path]:
-        options = replace(self._options, force=force)
+    def write_files(self, paths: Sequence[Path], options: SaveOptions) -> list[Path]:
         for path in paths:
             check_name(path)
-        check_destinations(paths, inputs_of(self.prediction, paths, options), force)
+        check_destinations(paths, inputs_of(self.prediction, paths, options), options.force)
         write_together({path: self._writer(path, options) for path in paths})
         return list(paths)
 
@@ -133,6 +145,14 @@ class Explanation(dict[str, list[Any]]):
         if format_of(path).kind == "picture":
             series_writers(self.prediction, [path], options)  # raises if the prediction cannot be shown
             return partial(self._write_picture, path.name, options)
+        if format_of(path).kind == "methods":
+            record = {
+                "kind": "explanation",
+                "regions": list(options.regions),
+                "window": self.window or self.prediction.covered,
+                "by_word": self.by_word,
+            }
+            return series_writers(replace(self.prediction, analysis=record), [path], options)[path]
         rows = zip(*(self[name] for name in EXPLANATION_COLUMNS), strict=True)
         cells = [["n/a" if cell is None else round_cell(cell) for cell in row] for row in rows]
         return partial(tables.write, name=path.name, header=EXPLANATION_COLUMNS, rows=cells)

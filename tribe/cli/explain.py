@@ -30,8 +30,8 @@ def explain(
         flags.option(
             flags.OUTPUT,
             "OUT",
-            "A table (.tsv, .csv), a page (.html), a figure (.png, .pdf, .svg), or a folder, which gets a "
-            "table and a page. Repeat it for several.",
+            "A table (.tsv, .csv), a page (.html), a figure (.png, .pdf, .svg), methods (.md), or a folder, "
+            "which gets a table and a page. Repeat it for several.",
             False,
             "--output",
             "-o",
@@ -59,6 +59,15 @@ def explain(
         str | None, flags.option(flags.MODEL, "NAME", "The weights for subcortical regions.")
     ] = None,
     model: flags.ModelFlags,
+    style: Annotated[
+        str | None,
+        flags.option(
+            flags.OUTPUT, "NAME", "A figure's look: screen or paper.", "screen; paper for .pdf and .svg"
+        ),
+    ] = None,
+    title: Annotated[
+        str | None, flags.option(flags.OUTPUT, "TEXT", "The title of figures and pages.")
+    ] = None,
     force: flags.Force = False,
 ) -> dict[str, Any]:
     """Find the seconds and words that drive the response of some regions.
@@ -90,7 +99,12 @@ def explain(
     # The tag keeps a folder's files apart from those of `predict`.
     paths = Outputs(named.files, named.folders, ["tsv", "html"]).paths_for(f"{given.path.stem}_explained")
     options = SaveOptions.parse(
-        atlas=atlas or None, regions=regions, subcortical_mask=subcortical_mask, force=force
+        atlas=atlas or None,
+        regions=regions,
+        subcortical_mask=subcortical_mask,
+        style=style,
+        title=title,
+        force=force,
     )
     question = Question.of(options, parse_window(window))
     if stimulus and given.path.is_dir() and not find_modality_files(sorted(given.path.glob("*"))):
@@ -110,7 +124,7 @@ def explain(
     prediction, device = result.prediction, str(predictor.runtime.device)
     reports.say_fast_error([prediction.summary()])
     reports.say_predicted(prediction.provenance, device, predictor.config.inputs)
-    written = result.write_files(paths, force)
+    written = result.write_files(paths, options)
     _say_largest(result)
     console.say(f"Wrote {', '.join(map(str, written))}")
     reports.say_if_stimulus_is_embedded(written if prediction.stimulus or prediction.words else [])

@@ -12,7 +12,7 @@ from tribe.outputs.views.explain_page import Report
 from tribe.outputs.views.figures.content import Chart, Content, Curve
 from tribe.outputs.views.figures.drawing import write_figure
 
-N_LABELLED_WORDS = 8
+N_LABELLED_WORDS = 4
 _SHORTEST_BAR = 0.05  # seconds; a word without a duration has an effect too
 
 
