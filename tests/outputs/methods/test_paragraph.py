@@ -75,7 +75,9 @@ def test_only_the_files_that_are_written_are_described():
 
 def test_a_contrast_states_its_test_and_keeps_the_backbones_of_clips_with_different_transcripts():
     clips = [
-        Prediction(NOISE[i : i + 4], provenance=replace(PLAIN, extractors=PLAIN.extractors | {"words": str(i)}))
+        Prediction(
+            NOISE[i : i + 4], provenance=replace(PLAIN, extractors=PLAIN.extractors | {"words": str(i)})
+        )
         for i in range(6)
     ]
     text = methods(tribe.contrast(clips[:3], clips[3:], paired=True, fdr=0.01, window=(1, 3)).main_map)

@@ -80,7 +80,8 @@ def describe_approximations(draft: Draft, context: WriteContext) -> None:
     if errors := {name: error for name, error in (provenance.fast_error or {}).items() if name in _SHORTCUTS}:
         draft.say(
             f"Features were approximated (`--fast`): {listed(_SHORTCUTS[name] for name in errors)}. In a "
-            f"sample, their RMS error relative to their variation over time was: {describe_fast_error(errors)}."
+            "sample, their RMS error relative to their variation over time was: "
+            f"{describe_fast_error(errors)}."
         )
     elif provenance.fast and context.series.is_map:  # its stimuli's errors are not kept
         draft.say("Approximate features (`--fast`) were allowed for some or all of the stimuli.")

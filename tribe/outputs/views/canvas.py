@@ -35,6 +35,7 @@ class Canvas:
     def __init__(self, size: tuple[int, int], unit: int) -> None:
         self.image, self.unit = Image.new("RGBA", size, colours.BACKGROUND), unit
         self._draw = ImageDraw.Draw(self.image)
+        self.view_names: list[tuple[float, float, float]] = []  # the centre and width of each
 
     def pixels(self) -> Pixels:
         return np.array(self.image)
@@ -80,7 +81,7 @@ class Canvas:
         indent = self.text(left, top + 2 * self.unit, alert + "   ", colours.ALERT) if alert else 0
         subtitle = captions.subtitle(series)
         if title is not None and series.description and series.description not in title:
-            subtitle = f"{series.description}  |  {subtitle}"
+            subtitle = f"{subtitle}  |  {series.description}"
         self.text(left + indent, top + 2 * self.unit, subtitle, max_width=max_width - indent)
 
     def label_views(self, placements: Sequence[Placement]) -> None:
@@ -94,9 +95,11 @@ class Canvas:
                 (width, _), (length, _) = view_sizes([placement.view, "lateral"])
                 reach = (104 - (length - width) / 2.4) * placement.zoom
                 x = placement.x + (reach if side_by_side and placement.side == "R" else -reach)
-                self.text(x, placement.y - rise * placement.zoom, placement.side, INK, 1.4, "mm")
+                y = placement.y - rise * placement.zoom
+                self.view_names.append((x, y, self.text(x, y, placement.side, INK, 1.4, "mm")))
             if placement.side == "R" and not side_by_side:
-                self.text(placement.x, placement.y + drop * placement.zoom, placement.view, anchor="mm")
+                x, y = placement.x, placement.y + drop * placement.zoom
+                self.view_names.append((x, y, self.text(x, y, placement.view, anchor="mm")))
 
     def label(self, label: Label) -> None:
         """Draw a region's label on a dark plate."""

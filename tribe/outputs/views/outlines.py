@@ -16,6 +16,7 @@ from tribe.outputs.views.raster import Raster
 Mask = NDArray[np.bool_]
 _RIM = 0.6  # the cosine below which the surface faces too far away
 _MAX_LABEL_LENGTH = 28
+_LINE_SAMPLES = 16
 _SEARCH_STEPS = 60  # the places that are tried along each side of the picture
 
 
@@ -58,6 +59,7 @@ class Outlines:
     def __init__(self, areas: Sequence[Area], raster: Raster, shape: tuple[int, int], thickness: int) -> None:
         self.line, self.halo, self.inside = (np.zeros(shape, bool) for _ in range(3))
         self.points: dict[tuple[str, str], tuple[float, float]] = {}  # by each visible area's name and side
+        self._pixels: dict[tuple[str, str], NDArray[np.intp]] = {}
         for area in areas:
             is_member = np.zeros(N_VERTICES, np.float32)
             is_member[area.vertices] = 1
@@ -67,6 +69,7 @@ class Outlines:
                 self._add(area, raster.pixels[seen], raster.facing[seen], thickness)
 
     def _add(self, area: Area, pixels: NDArray[np.intp], facing: NDArray[np.float64], thickness: int) -> None:
+        self._pixels[area.name, area.side] = pixels
         rows, columns = np.divmod(pixels, self.line.shape[1])
         top, left = (max(0, int(each.min()) - 2 * thickness) for each in (rows, columns))
         part = np.s_[top : rows.max() + 2 * thickness + 1, left : columns.max() + 2 * thickness + 1]
@@ -91,15 +94,25 @@ class Outlines:
         width_of: Callable[[str], float],
         height: float,
         box: tuple[int, int, int, int],
+        texts: Sequence[tuple[float, float, float]] = (),
     ) -> tuple[list[Label], list[Area]]:
-        """Return labels within the box, and the areas that are hidden or for which no label fits."""
+        """Return labels within the box, and the areas that are hidden or for which no label fits.
+
+        `texts` are the centres and widths of other texts, which stay clear.
+        """
         left, top, box_width, box_height = box
-        placer = LabelPlacer(self.inside[top : top + box_height, left : left + box_width], height)
+        part = np.s_[top : top + box_height, left : left + box_width]
+        placer = LabelPlacer(self.inside[part], height)
+        for x, y, width in texts:
+            placer.keep_clear(x - left, y - top, width)
         labels, left_over = [], []
         for area in areas:
-            text = shortened(area.name, _MAX_LABEL_LENGTH)
-            point = self.points.get((area.name, area.side))
-            if point and (label := placer.place(text, width_of(text), (point[0] - left, point[1] - top))):
+            text, label = shortened(area.name, _MAX_LABEL_LENGTH), None
+            if point := self.points.get((area.name, area.side)):
+                others = self.inside.copy()
+                others.flat[self._pixels[area.name, area.side]] = False
+                label = placer.place(text, width_of(text), (point[0] - left, point[1] - top), others[part])
+            if label and point:
                 labels.append(Label(text, left + label.x, top + label.y, point))
             else:
                 left_over.append(area)
@@ -120,12 +133,14 @@ class LabelPlacer:
         self._busy_sums = np.pad(busy.cumsum(axis=0, dtype=np.int32).cumsum(axis=1), ((1, 0), (1, 0)))
         self._taken: list[tuple[float, float, float]] = []  # each label's centre and width
 
-    def keep_clear(self, x: float, y: float) -> None:
-        """Let no later label cover this point."""
-        self._taken.append((x, y, 0.0))
+    def keep_clear(self, x: float, y: float, width: float = 0) -> None:
+        """Let no later label cover this point, or a text of this width around it."""
+        self._taken.append((x, y, width))
 
-    def place(self, text: str, width: float, point: tuple[float, float]) -> Label | None:
-        """Return the label at the best free place, or None if there is none."""
+    def place(
+        self, text: str, width: float, point: tuple[float, float], others: Mask | None = None
+    ) -> Label | None:
+        """Return the label at the best free place, or None. Its line avoids crossing the `others`."""
         half_width, half_height = width / 2, self._height / 2
         if width >= self._size[0] or self._height >= self._size[1]:
             return None
@@ -140,6 +155,13 @@ class LabelPlacer:
         covered = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
         gap = np.hypot((abs(x - point[0]) - half_width).clip(0), (abs(y - point[1]) - half_height).clip(0))
         cost = gap + 0.2 * np.hypot(x - point[0], y - point[1]) + 12 * covered / width
+        if others is not None:  # a label on the far side of a neighbour would seem to name that one
+            shares = np.linspace(0, 1, _LINE_SAMPLES)[:, None, None]
+            rows, columns = (start + shares * (end - start) for start, end in ((point[1], y), (point[0], x)))
+            crossed = others[
+                rows.astype(int).clip(0, len(others) - 1), columns.astype(int).clip(0, others.shape[1] - 1)
+            ]
+            cost += 5 * crossed.mean(axis=0) * np.hypot(x - point[0], y - point[1])
         for other_x, other_y, other_width in self._taken:
             is_too_near = abs(x - other_x) < (width + other_width + self._height / 2) / 2
             cost[is_too_near & (abs(y - other_y) < 1.1 * self._height)] = np.inf

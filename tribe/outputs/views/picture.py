@@ -125,7 +125,7 @@ def _draw_areas(canvas: Canvas, context: WriteContext, surface: raster.Raster, b
     borders.paint(pixels[: box[1] + box[3]], colours.INK, colours.BACKGROUND)
     canvas.image.paste(Image.fromarray(pixels))
     labels, unlabelled = borders.labels(
-        areas, lambda text: canvas.width_of(text, LABEL_SIZE) + UNIT / 2, 1.2 * UNIT, box
+        areas, lambda text: canvas.width_of(text, LABEL_SIZE) + UNIT / 2, 1.2 * UNIT, box, canvas.view_names
     )
     for label in labels:
         canvas.leader(label)

@@ -137,8 +137,12 @@ def _draw_stimuli(
 def _draw_curve(axes: Axes, curve: Curve, colour: str) -> dict[str, Any]:
     """Draw a line or bars, and return the style of their sample in the legend."""
     if curve.widths is None:
-        style = {"color": colour, "linewidth": 0.9, "linestyle": "--" if curve.dashed else "-"}
-        axes.plot(curve.times, curve.values, marker="." if len(curve.times) == 1 else "", **style)  # type: ignore[arg-type]
+        style: dict[str, Any] = {
+            "color": colour,
+            "linewidth": 0.9,
+            "linestyle": "--" if curve.dashed else "-",
+        }
+        axes.plot(curve.times, curve.values, marker="." if len(curve.times) == 1 else "", **style)
         return style
     bars = [
         [(start, 0), (start, value), (start + width, value), (start + width, 0)]

@@ -47,7 +47,7 @@ def write_figure(content: Content, context: WriteContext, path: Path | IO[bytes]
             return
         figure.set_dpi(PNG_DPI)
         canvas = FigureCanvasAgg(figure)
-        pixels, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
+        pixels, size = canvas.print_to_buffer()
     save_png(np.frombuffer(pixels, np.uint8).reshape(*size[::-1], 4), context, path, PNG_DPI)
 
 

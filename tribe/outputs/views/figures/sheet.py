@@ -1,4 +1,4 @@
-"""A matplotlib figure that is filled from the top down. All lengths are in points from its top left corner."""
+"""A matplotlib figure that is filled from the top down. Lengths are in points from its top left corner."""
 
 import functools
 import unicodedata
