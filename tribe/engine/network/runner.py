@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 MAX_BATCH = {"cuda": 64, "mps": 8, "cpu": 4}  # in windows; larger batches are no faster per window
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Forward = Callable[[Tensor, Tensor], Tensor]
 
 
