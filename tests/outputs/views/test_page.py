@@ -1,6 +1,7 @@
 """Use every kind of page in headless Chromium, at a desktop's size and a phone's. They share one browser."""
 
 import csv
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import tribe
 from browser import DESKTOP, HOSTILE, PHONE, check_fits, find, numbers, open_tab, pixels, region_map
+from checkpoints import random_features
 from synthetic_media import number_shown, write_film
 from tribe import Prediction
 from tribe.analysis.conditions import ContrastPlan
@@ -274,3 +276,117 @@ def test_an_experiments_report_shows_each_contrast_with_its_curves(show, folder,
     assert numbers(" ".join(tab.locator("#legend .value").all_text_contents())) == [0, 2]
     curve = tab.evaluate("conditionCurve(conditions[0], 0).series")
     np.testing.assert_allclose(curve[3:6], [0, 2, 0], atol=0.01)
+
+
+# A comparison
+
+
+@pytest.fixture(scope="module")
+def comparison_page(folder):
+    """B's content comes 2 s later. The largest difference lies in a biased edge, and the next at 6 s."""
+    a = noise(12)
+    b = np.concatenate([noise(2, seed=1), a])
+    a[1] += 3 * region_map("L_V1")
+    a[6] += 0.5 * region_map("L_44")
+    b[8] -= 1.5 * region_map("L_44")
+    film = write_film(folder / "slow.mp4", 14, fps=2)
+    sides = [
+        Prediction(data, provenance=Provenance("lab/weights", stimulus=name), stimulus=film, words=[word])
+        for data, name, word in ((a, HOSTILE, ("first", 6.0, 0.5)), (b, "b.mp4", ("second", 8.0, 0.5)))
+    ]
+    tribe.compare(*sides, offset=2).save(folder / "ab.html", folder / "ab.tsv")
+    return folder / "ab.html"
+
+
+@both_sizes
+def test_a_comparison_opens_where_the_two_differ_most(show, comparison_page, size):
+    tab = show(comparison_page, size)
+    check_fits(tab, ".picture >> nth=1", "#panels")
+    table = {
+        (row["region"], float(row["time"])): [float(row[name]) for name in ("a", "b", "difference")]
+        for row in read_rows(comparison_page.with_suffix(".tsv"))
+    }
+    assert (tab.inner_text("#clock"), tab.inner_text("#finding button").split()[0]) == ("6.0 s", "L_44")
+    assert numbers(tab.inner_text("#area span")) == pytest.approx(table["L_44", 6], abs=0.006)
+    assert numbers(tab.inner_text("#legend")) == pytest.approx([0.5, -1.5], abs=0.01)
+    assert [number_in_picture(tab, f".picture >> nth={side}") for side in (0, 1)] == [12, 16]
+    assert [text.strip() for text in tab.locator(".words").all_text_contents()] == ["first", "second"]
+    assert tab.inner_text(".caption >> nth=1") == "B: b.mp4 at 8.0 s"
+    colours = tab.evaluate(
+        "panels.map(({ frames }) => frames[6 * VERTICES + outline.indexOf(1)] * data.limit / 127)"
+    )
+    assert colours == pytest.approx([0.5, -1.5, 2], abs=0.05)  # all three are on the one scale
+    for remark in ("2 s of B", "no test of significance", "not ranked"):
+        assert remark in tab.inner_text("#more")
+    assert not any(python in tab.inner_text("#facts") for python in ("[", "None", "True", "False"))
+
+    find(tab, "L_V1")
+    tab.fill("#slider", "1")
+    assert numbers(tab.inner_text("#area span")) == pytest.approx(table["L_V1", 1], abs=0.006)
+    tab.locator("#finding button").press("Enter")
+    assert (tab.inner_text("#clock"), tab.inner_text("#area").split(",")[0]) == ("6.0 s", "L_44")
+    tab.click("text=Sound B")
+    assert tab.evaluate("audible.map(({ audio }) => audio.muted)") == [True, False]
+
+
+def test_a_comparison_marks_the_changed_features_or_says_that_nothing_differs(show, run, tmp_path):
+    features = random_features(24)
+    np.savez("a.npz", **features)
+    features["video"][..., 12:16] += 1
+    np.savez("b.npz", **features)
+    assert run("compare", "a.npz", "b.npz", "-o", "ab.html").status == 0
+    tab = show(tmp_path / "ab.html", PHONE)
+    strip, mark = (tab.locator(f"[aria-label=video]{part}").bounding_box() for part in ("", " button"))
+    span = np.array([mark["x"] - strip["x"], mark["width"]]) / strip["width"] * 12
+    assert (span, tab.locator(".track button").count()) == (pytest.approx([6, 2], abs=0.05), 1)
+    tab.fill("#slider", "0")
+    tab.tap(".track button")
+    assert tab.inner_text("#clock") == "6.0 s"
+
+    assert run("compare", "a.npz", "a.npz", "-o", "same.html").status == 0
+    assert show(tmp_path / "same.html", PHONE).inner_text("#finding") == "The two predictions do not differ."
+
+
+# An explanation
+
+
+@pytest.fixture(scope="module")
+def explanation_page(folder, cortical_weights):
+    words = [("river", 1.0, 0.5), (HOSTILE, 2.0, 0.5), ("bridge", 4.0, 0.5)]
+    features = tribe.Features(**random_features(12), words=words)
+    tribe.load(cortical_weights, device="cpu").explain(features, regions="STSdp,L_A1").save(
+        folder / "why.html", folder / "why.tsv"
+    )
+    return folder / "why.html"
+
+
+@both_sizes
+def test_an_explanation_shades_each_word_and_second_and_goes_there(show, explanation_page, size):
+    tab, rows = show(explanation_page, size), read_rows(explanation_page.with_suffix(".tsv"))
+    check_fits(tab, ".scene", "#transcript")
+    effects = {(row["modality"], float(row["onset"])): float(row["effect"]) for row in rows}
+    largest = max(effects, key=lambda part: abs(effects[part]))
+    assert tab.inner_text("#clock") == f"{largest[1]:.1f} s"
+    assert numbers(tab.inner_text("#largest button >> nth=0")) == pytest.approx([effects[largest]], rel=0.006)
+
+    def shades(selector):
+        """Return each button's opacity, negative where it is blue."""
+        styles = tab.locator(selector).evaluate_all("(all) => all.map(({ style }) => style.background)")
+        colours = [[*map(float, re.findall(r"[\d.]+", style)), 1.0] for style in styles]
+        return [opacity if red > blue else -opacity for red, _, blue, opacity, *_ in colours]
+
+    of_video = np.array([effects["video", second] for second in range(6)])
+    assert shades("[aria-label=video] button") == pytest.approx(of_video / abs(effects[largest]), abs=0.01)
+    of_words = np.array([effects["text", second] for second in (1, 2, 4)])
+    assert shades("#transcript button") == pytest.approx(of_words / abs(of_words).max(), abs=0.01)
+
+    tab.click("#transcript >> text=river")
+    assert tab.inner_text("#clock") == "1.0 s"
+    tab.keyboard.press("ArrowRight")
+    tab.keyboard.press("ArrowRight")
+    assert (tab.inner_text("#clock"), tab.inner_text("#transcript [aria-current]")) == ("4.0 s", "bridge")
+    assert tab.inner_text("#transcript button >> nth=1") == HOSTILE
+    tab.tap("[aria-label=audio] button >> nth=3")
+    assert tab.inner_text("#clock") == "3.0 s"
+    assert numbers(tab.inner_text("#effect")) == pytest.approx([effects["audio", 3]], rel=0.006)
+    assert "does not take out a shot" in tab.inner_text("#limits")

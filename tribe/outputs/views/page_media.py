@@ -45,7 +45,7 @@ def embed(series: Series, label: str = "", name: str = "") -> Embedded:
     square, seen = _seen_part(series.provenance) if pictures else (None, "")
     data = {
         "label": label,
-        "caption": label and f"{label}: {name}",
+        "caption": label if name == label else f"{label}: {name}",
         "start": series.start,
         "pictures": pictures,
         "square": square,
