@@ -578,8 +578,8 @@ class Model:
         dict of str to list
             The table by column, ready for `pandas.DataFrame`: `modality`, `onset`, `duration`, `word` and
             `effect`, which is the target minus the target without that part. The dict also has `target`,
-            the unchanged `prediction`, and `save(path, *more, force=False)`, which writes what
-            `tribe explain` writes.
+            the unchanged `prediction`, and `save(path, *more, style=None, title=None, force=False)`, which
+            writes what `tribe explain` writes.
 
         Examples
         --------
