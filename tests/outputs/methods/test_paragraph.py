@@ -96,6 +96,15 @@ def test_an_experiment_and_a_score_state_their_methods(tmp_path):
     assert re.search("54 volumes.*began at 2 s.*delayed by 4 s", text)
 
 
+def test_a_comparison_and_an_explanation_state_their_methods(run):
+    for name, rows in (("a.npz", NOISE[:12]), ("b.npz", NOISE[12:26])):
+        Prediction(rows, provenance=PLAIN).save(name)
+    assert run("compare", "a.npz", "b.npz", "--offset", "2", "-o", "ab.md").status == 0
+    assert re.search("moved 2 s earlier.*2 s of B.*predicted whole.*No test", Path("ab.md").read_text())
+    assert run("explain", "clip.npz", "--regions", "V1", "-o", "why.md").status == 0
+    assert re.search("mean prediction in .*V1.*second of text was set to zero", Path("why.md").read_text())
+
+
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.sampled_from([*"`*_\\\n #<>&|a", "``", "<b>", "[a](b)", "\n\n- ", "<!--"])).map("".join))
 def test_a_name_stays_text(name):

@@ -15,6 +15,7 @@ from tribe.outputs.views.figures.sheet import LABEL_HEIGHT, LABEL_PADDING, LINE,
 from tribe.outputs.views.outlines import LabelPlacer, shortened
 
 _CHART_HEIGHT, _RIGHT_MARGIN, _TICKS_HEIGHT = 62, 12, 4 + SMALL * LINE
+_Y_STEPS = 5
 _MAX_LABELS, _MAX_LABEL_LENGTH = 12, 24
 _MAX_NAME_LENGTH, _NAME_HEIGHT = 90, 1.22 * SMALL
 _LANE_HEIGHT, _MAX_LANES_HEIGHT = 6, 60
@@ -22,21 +23,28 @@ _LANE_HEIGHT, _MAX_LANES_HEIGHT = 6, 60
 Range = tuple[float, float]
 
 
-def draw_chart(sheet: Sheet, chart: Chart) -> None:
-    if not chart.curves:
+def draw_charts(sheet: Sheet, charts: Sequence[Chart]) -> None:
+    """Draw the charts below each other, with their time axes aligned."""
+    if not (charts := [chart for chart in charts if chart.curves]):
         return
-    theme = sheet.theme
+    curves = [curve for chart in charts for curve in chart.curves]
+    ends = (curve.times + curve.widths for curve in curves if curve.widths is not None)
+    span = _range_of(np.concatenate([*(curve.times for curve in curves), *ends]), margin=0)
+    numbers = (text for chart in charts for text in _ticks(_heights_of(chart), _Y_STEPS).values())
+    left = MARGIN + SMALL * LINE + 6 + max(map(sheet.width_of, numbers), default=0)
+    for chart in charts:
+        _draw_chart(sheet, chart, span, left)
+
+
+def _heights_of(chart: Chart) -> Range:
+    values = np.concatenate([[0], *(curve.values for curve in chart.curves)])
+    return _range_of(values, margin=0.2 if chart.labels else 0.06)
+
+
+def _draw_chart(sheet: Sheet, chart: Chart, span: Range, left: float) -> None:
+    theme, heights = sheet.theme, _heights_of(chart)
+    y_ticks = _ticks(heights, _Y_STEPS)
     sheet.paragraph(chart.title, NORMAL, theme.ink)
-    starts = np.concatenate([curve.times for curve in chart.curves])
-    ends = np.concatenate(
-        [curve.times + (0 if curve.widths is None else curve.widths) for curve in chart.curves]
-    )
-    span = _range_of(np.r_[starts, ends], margin=0)
-    heights = _range_of(
-        np.concatenate([[0], *(curve.values for curve in chart.curves)]), 0.2 if chart.labels else 0.06
-    )
-    y_ticks = _ticks(heights, 5)
-    left = MARGIN + SMALL * LINE + 6 + max(map(sheet.width_of, y_ticks.values()), default=0)
     top, width = sheet.y + 4, sheet.width - _RIGHT_MARGIN - left
     height = max(_CHART_HEIGHT, sheet.width_of(y_label := sheet.fitted(chart.y_label, 2 * _CHART_HEIGHT)))
     axes = sheet.axes((left, top, width, height))

@@ -69,8 +69,7 @@ def lay_out(content: Content, context: WriteContext) -> Figure:
     if content.brains:
         notes.append(brains.draw_brains(sheet, content.brains, content.limit, context))
         brains.draw_colour_bar(sheet, content.limit, options.threshold, content.unit)
-    for chart in content.charts:
-        charts.draw_chart(sheet, chart)
+    charts.draw_charts(sheet, content.charts)
     if content.listing:
         charts.draw_regions(sheet, content.listing)
     # Another title must not hide that this is an excerpt, a difference or a thresholded map.
