@@ -71,10 +71,10 @@ def _read(name: str) -> str:
 def page_data(context: WriteContext) -> dict[str, Any]:
     """Return everything that the viewer reads as `data`, for one series and its stimulus."""
     atlas, stimulus = clickable_regions(context), page_media.embed(context.series)
-    data = common_data(context, atlas) | shown_values(context, atlas) | {"stimuli": [stimulus.data]}
+    shown = shown_values(context, atlas)
     if stimulus.description:
-        data["facts"]["Embedded"] = stimulus.description
-    return data
+        shown["facts"]["Embedded"] = stimulus.description
+    return {**common_data(context, atlas), **shown, "stimuli": [stimulus.data]}
 
 
 def common_data(context: WriteContext, atlas: Atlas) -> dict[str, Any]:
