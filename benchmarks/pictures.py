@@ -29,6 +29,7 @@ from tribe.brain.surface import HEMISPHERES
 from tribe.core.arrays import Array
 from tribe.core.spaces import N_VERTICES
 from tribe.inputs.media import container, decoding
+from tribe.outputs.options import DEFAULT_VIEWS
 from tribe.outputs.views import picture, raster
 
 SECONDS = 100
@@ -47,7 +48,7 @@ def compare_frame(values: Array) -> None:
     def draw_with_nilearn() -> None:
         figure = Figure((width / 100, height / 100), 100)
         for row, side in zip(figure.subplots(2, 3, subplot_kw={"projection": "3d"}), sides, strict=True):
-            for axes, view in zip(row, raster.VIEWS, strict=True):
+            for axes, view in zip(row, DEFAULT_VIEWS, strict=True):
                 options = {"hemi": sides[side], "view": view, "axes": axes, "vmax": 1, "colorbar": False}
                 plotting.plot_surf_stat_map(meshes[side], values[HEMISPHERES[side]], depths[side], **options)
         FigureCanvasAgg(figure).draw()

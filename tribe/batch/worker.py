@@ -243,7 +243,7 @@ class Worker:
         listed = {name for output in job.outputs for name in receipts.listed_files(output)} if extras else ()
         intact = [file for file in extras if not (file.name in listed and is_unreadable_record(file))]
         check_destinations(intact, result.inputs, options.force)
-        return series_writers(result, paths, options, progress) | extras
+        return series_writers(result, paths, options, progress, companions=job.paths) | extras
 
     def _open_and_hash(self, item: _JobItem) -> OpenStimulus:
         files = item.job.stimulus
