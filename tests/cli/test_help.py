@@ -3,20 +3,14 @@ import shlex
 
 import pytest
 
-COMMANDS = [
-    "predict",
-    "extract",
-    "export",
-    "experiment",
-    "explain",
-    "contrast",
-    "score",
-    "demo",
-    "doctor",
-    "weights",
-    "cache",
-]
-COMMANDS += ["regions", "weights pull", "weights info", "weights convert", "cache info", "cache clear"]
+PANELS = {
+    "Predict": ["predict", "extract", "export", "experiment"],
+    "Understand": ["contrast", "summarize", "compare", "explain", "regions"],
+    "Your own fMRI": ["score"],
+    "Set up": ["demo", "doctor", "weights", "cache"],
+}
+COMMANDS = [command for commands in PANELS.values() for command in commands]
+COMMANDS += ["weights pull", "weights info", "weights convert", "cache info", "cache clear"]
 
 
 @pytest.fixture
@@ -27,12 +21,8 @@ def help_of(run, monkeypatch):
 
 def test_the_commands_are_grouped(help_of):
     panels = re.findall(r"─ ([\w ]+) ─+.\n((?:│.*\n)+)", help_of())
-    assert [(title, re.findall(r"│ (\w+)", rows)) for title, rows in panels if title != "Options"] == [
-        ("Predict", ["predict", "extract", "export", "experiment"]),
-        ("Understand", ["contrast", "summarize", "explain", "regions"]),
-        ("Your own fMRI", ["score"]),
-        ("Set up", ["demo", "doctor", "weights", "cache"]),
-    ]
+    listed = [(title, re.findall(r"│ (\w+)", rows)) for title, rows in panels if title != "Options"]
+    assert listed == list(PANELS.items())
 
 
 @pytest.mark.parametrize("command", COMMANDS)

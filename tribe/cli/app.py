@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tribe.cli import cache, console, weights
-from tribe.cli.commands import PlainGroup, add_command, add_subcommands, show_help_if_alone
+from tribe.cli.commands import Command, PlainGroup, add_command, add_subcommands, show_help_if_alone
 from tribe.cli.compare import compare
 from tribe.cli.demo import demo
 from tribe.cli.doctor import doctor
@@ -25,7 +25,7 @@ from tribe.cli.summarize import summarize
 from tribe.core.errors import as_tribe_error
 from tribe.core.version import __version__
 
-_PANELS = {
+_PANELS: dict[str, tuple[Command, ...]] = {
     "Predict": (predict, extract, export, experiment),
     "Understand": (contrast, summarize, compare, explain, regions),
     "Your own fMRI": (score,),
