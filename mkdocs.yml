@@ -45,6 +45,7 @@ nav:
       - docs/experiments.md
       - docs/explaining.md
       - docs/pictures.md
+      - docs/pages.md
       - docs/formats.md
       - docs/conventions.md
       - docs/limits.md
