@@ -119,6 +119,7 @@ def saved(tmp_path_factory):
 
 def test_the_title_is_text_in_an_svg_and_a_png_is_white(saved):
     assert TITLE in [element.text for element in ElementTree.parse(saved / "a.svg").iter()]
+    assert b"pixelated" not in (saved / "a.svg").read_bytes()
     assert Image.open(saved / "a.png").getpixel((0, 0)) == (255, 255, 255)
 
 

@@ -136,7 +136,7 @@ def _draw_stimuli(
         # Stimuli are spread across their lane, so that equal values do not hide each other.
         spread = ((np.arange(len(values)) + 0.5) / len(values) - 0.5) * 0.6
         y = np.arange(values.shape[1]) + lane * (index - (len(colours) - 1) / 2 + spread[:, None])
-        style = dot | {"color": colours[index], "markersize": 2.8}
+        style: dict[str, Any] = dot | {"color": colours[index], "markersize": 2.8}
         axes.plot(values.ravel(), y.ravel(), alpha=0.8, **style)
         legend.append((f"{name} (n = {len(values)})", style))
     return legend

@@ -93,4 +93,5 @@ def _as_vectors(figure: Figure, suffix: str, context: WriteContext) -> bytes:
     )
     metadata = {"Title": sidecar.headline(context.series), "Creator": f"tribe {__version__}", **own}
     figure.savefig(buffer := io.BytesIO(), format=suffix, metadata=metadata)
-    return buffer.getvalue()
+    # matplotlib tells browsers not to smooth pictures, which breaks up the outlines of shrunken brains.
+    return buffer.getvalue().replace(b"image-rendering:crisp-edges;image-rendering:pixelated", b"")
