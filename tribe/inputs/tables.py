@@ -8,7 +8,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tribe.core.errors import TribeError
+from tribe.core.errors import TribeError, prefix_errors
 from tribe.core.files import as_path, open_input
 from tribe.inputs.transcripts.cells import Header, normalise, possible_headers, split_rows
 
@@ -39,11 +39,9 @@ def read_table(
     In the columns listed in `words`, a cell such as `NA` is a word, unless another column has it too.
     """
     if isinstance(source, str | os.PathLike):
-        path = as_path(source)
-        with open_input(path) as file:
-            if path.stat().st_size > MAX_MEGABYTES * 2**20:
-                raise TribeError(f"it is over {MAX_MEGABYTES} MB, the limit for a table; split it into parts")
-            table = _parse_text(_decode(file.read()), required, optional)._replace(path=path)
+        text = read_text(path := as_path(source))
+        with prefix_errors(path):
+            table = _parse_text(text, required, optional)._replace(path=path)
     else:
         table = _from_columns(source, required, optional)
     for row in table.rows:
@@ -55,6 +53,14 @@ def read_table(
             {name: "" for name, cell in row.cells.items() if cell.lower() in _EMPTY or cell in empty}
         )
     return table._replace(rows=[row for row in table.rows if any(row.cells.values())])
+
+
+def read_text(path: Path) -> str:
+    """Return the text of a table's file, with every line ending in a line feed alone."""
+    with open_input(path) as file:
+        if path.stat().st_size > MAX_MEGABYTES * 2**20:
+            raise TribeError(f"it is over {MAX_MEGABYTES} MB, the limit for a table; split it into parts")
+        return _decode(file.read())
 
 
 def may_read_as_empty(cell: str) -> bool:
