@@ -15,7 +15,6 @@ from tribe.batch.receipts import Output
 from tribe.batch.request import Request
 from tribe.batch.worker import Job, JobResult, Worker
 from tribe.core.errors import TribeError
-from tribe.core.files import as_path
 from tribe.core.signals import stop_signals
 from tribe.core.threads import core_count
 from tribe.core.writing import stop_writing
@@ -129,11 +128,7 @@ def run_jobs(
     """Submit the jobs, and yield their results as they finish."""
     from distributed import KilledWorker, as_completed
 
-    words = request.reading.words
-    reading = replace(
-        request.reading, words=as_path(words).absolute() if isinstance(words, os.PathLike) else words
-    )
-    request = replace(request, loading=request.loading.with_absolute_paths(), reading=reading)
+    request = request.for_other_processes()
     tasks, running = {}, as_completed(loop=client.loop)
 
     def submit(task: list[Job]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from tribe.batch.receipts import Receipt
 from tribe.batch.request import Request
 from tribe.core.errors import TribeError, weights_errors
+from tribe.core.heads import FittedHead, HeadFile
 from tribe.core.marks import CACHE_RECORD
 from tribe.engine.extractors.cache import Cache
 from tribe.engine.extractors.catalogue import Catalogue
@@ -97,11 +98,11 @@ def settings_for(
     request: Request, stimulus: InputFiles, output: Path, models: dict[str, str]
 ) -> dict[str, Any]:
     """Return a receipt's `settings`. They omit the device, so that another machine can finish a run."""
-    reading = request.reading
+    reading, subject = request.reading, request.predicting.subject
     options = {
         "command": request.command,
         "precision": request.loading.precision,
-        "subject": request.predicting.subject or "average",
+        "subject": subject.sha256 if isinstance(subject, FittedHead | HeadFile) else subject or "average",
         "modalities": sorted(set(reading.modalities)) if reading.modalities else None,
         "language": reading.language if stimulus.may_have_sound else None,
         "duration": reading.duration if suffixes.is_image(stimulus.path) else None,

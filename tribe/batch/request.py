@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tribe.core.files import as_path
+from tribe.core.heads import FittedHead, HeadFile
 from tribe.core.options import PredictOptions
 from tribe.core.spaces import CORTEX, SUBCORTEX, WHOLE_BRAIN, Space
 from tribe.engine.loading import LoadOptions
@@ -35,6 +37,20 @@ class Request:
     def possible_spaces(self) -> tuple[Space, ...]:
         """The parts of the brain that may be predicted. Only the weights can tell which."""
         return (WHOLE_BRAIN,) if self.loading.subcortical_weights else (CORTEX, SUBCORTEX)
+
+    def for_other_processes(self) -> "Request":
+        """Return a small copy that means the same in another working directory."""
+        words, subject = self.reading.words, self.predicting.subject
+        if isinstance(words, os.PathLike):
+            words = as_path(words).absolute()
+        if isinstance(subject, FittedHead) and subject.file:
+            subject = HeadFile(subject.file, subject.sha256)
+        return replace(
+            self,
+            loading=self.loading.with_absolute_paths(),
+            reading=replace(self.reading, words=words),
+            predicting=self.predicting._replace(subject=subject),
+        )
 
     def is_default_npz(self, output: Path) -> bool:
         return self.adds_npz and output.suffix == ".npz" and output not in self.named_files

@@ -22,6 +22,7 @@ from tribe.batch.worker import Job, JobResult, Worker
 from tribe.brain.volume import Grid
 from tribe.core.errors import TribeError, warn
 from tribe.core.features import reason_features_cannot_replace
+from tribe.core.heads import FittedHead
 from tribe.core.marks import RECEIPT_FOLDER, npy_record_path
 from tribe.core.progress import Progress
 from tribe.core.signals import delay_signals
@@ -162,8 +163,12 @@ class Run:
         """Yield the names of each stimulus's outputs, one for each format."""
         if not self.request.bids:
             return ([name_in_folder(stem, suffix) for suffix in formats] for stem in stems)
-        subject = names.bids_label(str(self.request.predicting.subject or "")) or "average"
-        name_for = partial(bids.name_for, subject, options=self.request.saving)
+        subject = self.request.predicting.subject
+        if isinstance(subject, FittedHead):
+            label = names.bids_label(subject.name.removeprefix("sub-")) or f"head{subject.sha256[:8]}"
+        else:
+            label = names.bids_label(str(subject or "")) or "average"
+        name_for = partial(bids.name_for, label, options=self.request.saving)
         return ([name_for(task, suffix) for suffix in formats] for task in names.task_labels(stems))
 
     def _read_receipts(self, row: ManifestRow, *, refresh: bool) -> None:

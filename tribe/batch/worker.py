@@ -113,7 +113,7 @@ class Worker:
         if not self._request.predicts:
             _ = self.extractor
             return
-        self.predictor.subject_index(self._request.predicting.subject)
+        self.predictor.head_for(self._request.predicting.subject)
         check_formats(paths, self.predictor.space, self._request.saving)
         if modalities:
             self.predictor.extractor_for(modalities)

@@ -49,7 +49,7 @@ def predict(
     features: FeatureFlags,
     subject: Annotated[
         str | None,
-        flags.option(flags.MODEL, "NAME", "An index or name, if the weights have individuals.", "average"),
+        flags.option(flags.MODEL, "NAME", "A file from `tribe fit`, or a name in the weights.", "average"),
     ] = None,
     subcortical_weights: Annotated[
         str | None,
@@ -77,6 +77,7 @@ def predict(
     from tribe.batch.request import Request
     from tribe.cli.folders import StimulusCommand
     from tribe.cli.outputs import Outputs
+    from tribe.inputs.heads import open_subject
 
     loading, read_options = model.load_options(subcortical_weights), sources.add_to(reading.read_options())
     arrays = features.by_modality()
@@ -90,7 +91,7 @@ def predict(
     if adds_npz := not formats:  # the other commands read .npz, and cannot read a volume
         outputs = replace(outputs, formats=[*outputs.formats, "npz"])
     predicting = PredictOptions(
-        subject, read_options.modalities, ablate, model.tiling, model.fast, model.framing
+        open_subject(subject), read_options.modalities, ablate, model.tiling, model.fast, model.framing
     )
     saving = outputs.save_options(shaping, folder.force)
     request = Request(

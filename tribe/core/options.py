@@ -2,9 +2,17 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tribe.core.errors import TribeError
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from tribe.core.heads import FittedHead, HeadFile
+
+# An index or name in the weights, a fitted head or its file, or None for the average subject.
+Subject: TypeAlias = "int | str | PathLike[str] | FittedHead | HeadFile | None"
 
 BACKENDS = ("auto", "triton", "torch")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16", "fp8")
@@ -28,7 +36,7 @@ class ExtractOptions(NamedTuple):
 class PredictOptions(NamedTuple):
     """What to predict from a stimulus. The fields are arguments of `Model.predict`."""
 
-    subject: int | str | None = None
+    subject: Subject = None
     modalities: list[str] | None = None
     ablate: bool = False
     tiling: str = TILINGS[0]

@@ -46,7 +46,8 @@ class Provenance:
     made_up : bool or None
         True if the features come from no real stimulus.
     subject : str or None
-        `average`, or the name of the individual that was predicted.
+        `average`, or the name of the individual that was predicted. For a fitted head, the start of its hash
+        follows, as in `sub-01 (head 1a2b3c4d)`.
     modalities : tuple of str or None
         The modalities that the network was given.
     stimulus : str or None
@@ -76,6 +77,10 @@ class Provenance:
         their variation over time.
     framing : str or None
         `centre` if the model saw the picture's central square, or `whole` if it saw all of it.
+    head_sha256 : str or None
+        The hash of the fitted head, if one was used.
+    fitted_on : tuple of str or None
+        The digests of the recordings that this head was fitted on. `score` refuses them.
 
     Examples
     --------
@@ -103,6 +108,8 @@ class Provenance:
     fast: bool | None = None
     fast_error: dict[str, float] | None = field(default=None, hash=False)
     framing: str | None = None
+    head_sha256: str | None = None
+    fitted_on: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         check_fast_error(self.fast_error)
@@ -169,7 +176,9 @@ class Provenance:
             values = [getattr(source, name) for source in listed]
             is_flagged = name in ("untrained", "made_up", "fast") and any(values)
             common[name] = is_flagged or (values[0] if values.count(values[0]) == len(values) else None)
-        return cls(**common)
+        # What is derived from a head's prediction has seen its recordings too.
+        digests = dict.fromkeys(digest for source in listed for digest in source.fitted_on or ())
+        return cls(**common | {"fitted_on": tuple(digests) or None})
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -119,6 +119,6 @@ def _run_together(predictor: Predictor, items: list[Item], options: PredictOptio
     """Run the stimuli in shared batches. None marks one that must run alone, so that only it can fail."""
     if len(items) > 1:
         with suppress(TribeError, MemoryError, RuntimeError):
-            subject, precision = predictor.subject_index(options.subject), predictor.runtime.precision
-            return predictor.run_network([item.value for item in items], subject, precision, ignore_progress)
+            head, precision = predictor.head_for(options.subject), predictor.runtime.precision
+            return predictor.run_network([item.value for item in items], head, precision, ignore_progress)
     return [None] * len(items)

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError, prefix_errors, warn, weights_errors
 from tribe.core.features import Features
-from tribe.core.options import ExtractOptions, PredictOptions
+from tribe.core.files import stamp_of
+from tribe.core.heads import FittedHead
+from tribe.core.options import ExtractOptions, PredictOptions, Subject
 from tribe.core.progress import Progress, ignore_progress
 from tribe.core.series import Provenance
 from tribe.core.spaces import CORTEX, SUBCORTEX, WHOLE_BRAIN, guess_space
@@ -33,13 +35,14 @@ from tribe.engine.network.changes import (
     run_changed_windows,
 )
 from tribe.engine.network.layouts import matches_size
-from tribe.engine.network.plain import PlainNetwork
+from tribe.engine.network.plain import HeadChoice, PlainNetwork
 from tribe.engine.network.runner import Runner
 from tribe.engine.network.tiling import count_time_points, window_starts
 from tribe.engine.network.weights import Weights
 from tribe.engine.network.windows import Windows
 from tribe.engine.runtime import TORCH_DTYPES, Runtime
 from tribe.inputs import suffixes
+from tribe.inputs.heads import head_path, open_subject
 from tribe.inputs.opening import OpenStimulus
 from tribe.inputs.raw import NamedSource, RawStimulus
 from tribe.prediction import Prediction
@@ -65,6 +68,8 @@ class Predictor:
         self._runners: dict[str, Runner] = {}  # by precision
         self._extractor: Extractor | None = None
         self._subcortex: Predictor | None = None
+        self._last_read: tuple[object, Subject] = None, None  # so that a head's file is read only once
+        self._has_warned_of_subcortex = False
 
     @cached_property
     def provenance(self) -> Provenance:
@@ -127,48 +132,50 @@ class Predictor:
         self, windows: Windows, options: PredictOptions, progress: Progress, values: Array | None = None
     ) -> Prediction:
         """Run the network and label the result. Pass `values` if `run_network` has computed them already."""
-        subject_index, precision = self.subject_index(options.subject), self.runtime.precision
+        head, precision = self.head_for(options.subject), self.runtime.precision
         if values is None:
-            values, precision = self._run_until_finite(windows, subject_index, progress)
-        prediction = self._as_prediction(values, windows, subject_index, precision)
+            values, precision = self._run_until_finite(windows, head, progress)
+        prediction = self._as_prediction(values, windows, head, precision)
         if not options.ablate:
             return prediction
-        return replace(prediction, ablations=self._ablate(prediction, windows, subject_index))
+        return replace(prediction, ablations=self._ablate(prediction, windows, head))
 
     def predict_in(
-        self, precision: str, windows: Windows, subject: int | str | None, progress: Progress
+        self, precision: str, windows: Windows, subject: Subject, progress: Progress
     ) -> Prediction:
         """Predict in this precision instead of the runtime's. The network for each precision is kept."""
-        subject_index = self.subject_index(subject)
-        values, precision = self._run_until_finite(windows, subject_index, progress, precision)
-        return self._as_prediction(values, windows, subject_index, precision)
+        head = self.head_for(subject)
+        values, precision = self._run_until_finite(windows, head, progress, precision)
+        return self._as_prediction(values, windows, head, precision)
 
     def measure_effects(
         self,
         windows: Windows,
         changes: Sequence[Change],
         target: Target,
-        subject: int | str | None,
+        subject: Subject,
         precision: str,
         progress: Progress,
     ) -> NDArray[np.float64]:
         """Return by how much each change lowers the target. Weights that it does not involve are not run."""
         with self._lock, weights_errors(), isolated(self.runtime.device):
-            work = self.plan_changes(windows, changes, target, self.subject_index(subject), precision)
+            work = self.plan_changes(windows, changes, target, self.head_for(subject), precision)
             return run_changed_windows(work, len(changes), progress)
 
     def plan_changes(
-        self, windows: Windows, changes: Sequence[Change], target: Target, subject_index: int, precision: str
+        self, windows: Windows, changes: Sequence[Change], target: Target, head: HeadChoice, precision: str
     ) -> list[Work]:
         """Return the windows that these weights must run again, followed by those of any subcortical ones."""
         (vertices, voxels), work = np.split(target.vertices, [self.config.outputs]), []
         if vertices.any():
             self.checkpoint.check_unchanged()
-            runner, head = self._runner(precision), reduce_head(self.checkpoint, subject_index, vertices)
-            work = [(runner, head, window) for window in find_changed_windows(windows, changes, target.rows)]
+            runner, vector = self._runner(precision), reduce_head(self.checkpoint, head, vertices)
+            work = [
+                (runner, vector, window) for window in find_changed_windows(windows, changes, target.rows)
+            ]
         if subcortex := self._subcortex:
             same_stimulus = windows.for_config(subcortex.config)
-            same_subject = subcortex.subject_index(self._subject_name(subject_index))
+            same_subject = subcortex.head_for(self._name_in_weights(head))
             work += subcortex.plan_changes(
                 same_stimulus, changes, Target(target.rows, voxels), same_subject, precision
             )
@@ -178,12 +185,12 @@ class Predictor:
         """Return what the head reads, (time points, hidden)."""
         return self._run_until_finite(windows, None, progress)[0]
 
-    def copy_network(self, subject: int | str | None) -> PlainNetwork:
+    def copy_network(self, subject: Subject) -> PlainNetwork:
         """Return a new fp32 network whose parameters take gradients and share no memory with this one."""
         with isolated(self.runtime.device), weights_errors():
             self.checkpoint.check_unchanged()
             weights = Weights(self.checkpoint, self.runtime.device, TORCH_DTYPES["fp32"], trainable=True)
-            return PlainNetwork(weights, self.subject_index(subject)).eval()
+            return PlainNetwork(weights, self.head_for(subject)).eval()
 
     def extract(self, stimulus: RawStimulus, options: ExtractOptions, progress: Progress) -> Features:
         with self._lock:
@@ -218,35 +225,62 @@ class Predictor:
         return self._extractor
 
     def run_network(
-        self, stimuli: Sequence[Windows], subject_index: int | None, precision: str, progress: Progress
+        self, stimuli: Sequence[Windows], head: HeadChoice | None, precision: str, progress: Progress
     ) -> list[Array | None]:
         """Return what `Runner.run` does, followed by the voxels of any subcortical weights."""
         with self._lock, weights_errors():
             self.checkpoint.check_unchanged()
-            results = self._runner(precision).run(stimuli, subject_index, progress)
-            if not (subcortex := self._subcortex) or subject_index is None:
+            results = self._runner(precision).run(stimuli, head, progress)
+            if not (subcortex := self._subcortex) or head is None:
                 return results
             same_stimuli = [windows.for_config(subcortex.config) for windows in stimuli]
-            same_subject = subcortex.subject_index(self._subject_name(subject_index))
+            same_subject = subcortex.head_for(self._name_in_weights(head))
             voxels = subcortex.run_network(same_stimuli, same_subject, precision, progress)
         return [
             None if a is None or b is None else np.hstack([a, b])
             for a, b in zip(results, voxels, strict=True)
         ]
 
-    def subject_index(self, subject: int | str | None) -> int:
-        """Return which of the checkpoint's heads belongs to a subject. None means the average subject."""
+    def head_for(self, subject: Subject) -> HeadChoice:
+        """Return a subject's head, or raise unless it suits these weights. None means the average subject."""
+        if path := head_path(subject):
+            key, (last_key, last_head) = (subject, path.absolute(), stamp_of(path)), self._last_read
+            subject = last_head if key == last_key else open_subject(subject)
+            self._last_read = key, subject
+        if not isinstance(subject, FittedHead):
+            return self._index_of(subject)
+        expected = self.provenance.weights_sha256, (self.config.hidden, self.config.outputs)
+        if (subject.weights_sha256, subject.change.shape) != expected:
+            raise TribeError(
+                f"{path or subject.file or subject.name}: this head was fitted for the weights "
+                f"{subject.weights} ({subject.weights_sha256[:8]}), not for {self.name} "
+                f"({str(expected[0])[:8]}); use those weights, or fit it again"
+            )
+        if self._subcortex:
+            self._subcortex.head_for(None)
+            if not self._has_warned_of_subcortex:
+                warn("a fitted head changes only the cortex, so the subcortex is the average subject's")
+            self._has_warned_of_subcortex = True
+        return subject
+
+    def subject_index(self, subject: Subject) -> int:
+        """Check a subject, and return which of the checkpoint's heads it uses or was fitted from."""
+        head = self.head_for(subject)
+        return head if isinstance(head, int) else self._index_of(None)
+
+    def _index_of(self, subject: object) -> int:
         subjects, name = self.config.subjects, "average" if subject is None else str(subject)
         indices = (
             {"average": self.config.average_subject_index} | {str(i): i for i in subjects.values()} | subjects
         )
         if (index := indices.get(name)) is not None:
             if self._subcortex:  # raises unless it has this subject too
-                self._subcortex.subject_index(self._subject_name(index))
+                self._subcortex.head_for(self._name_in_weights(index))
             return index
         if not subjects:
             raise TribeError(
-                f"{self.name} holds only the average subject, not {name!r}; leave the subject out"
+                f"{self.name} holds only the average subject, not {name!r}; leave the subject out, or "
+                "give the .safetensors file of a fitted head"
             )
         raise TribeError(
             f"{self.name} has no subject {name!r}; choose an index from 0 to {len(subjects) - 1}, "
@@ -276,7 +310,7 @@ class Predictor:
     def _prepare_network(self, duration: float, options: PredictOptions, precision: str) -> None:
         """Do in advance what would delay the first prediction. The extraction holds the lock meanwhile."""
         n_windows = len(window_starts(duration, self.config, options.tiling))
-        self._runner(precision).warm_up(n_windows, self.subject_index(options.subject))
+        self._runner(precision).warm_up(n_windows, self.head_for(options.subject))
         _ = self.provenance  # which hashes the weights
 
     def _check_recipes(self, features: Features, modalities: Iterable[str]) -> None:
@@ -292,7 +326,7 @@ class Predictor:
                     )
 
     def _run_until_finite(
-        self, windows: Windows, subject_index: int | None, progress: Progress, first: str | None = None
+        self, windows: Windows, head: HeadChoice | None, progress: Progress, first: str | None = None
     ) -> tuple[Array, str]:
         """Run the network, and again in fp32 if it overflows. Return the values and their precision.
 
@@ -301,7 +335,7 @@ class Predictor:
         progress("predict", 0, 0)
         first = first or self.runtime.precision
         for precision in dict.fromkeys((first, "fp32")):
-            if (values := self.run_network([windows], subject_index, precision, progress)[0]) is not None:
+            if (values := self.run_network([windows], head, precision, progress)[0]) is not None:
                 if precision != first:
                     warn(f"the {first} result was not finite, so it was computed again in fp32")
                 return values, precision
@@ -310,7 +344,7 @@ class Predictor:
                 predictor.checkpoint.check_finite()
         raise TribeError("the result is not finite even in fp32; check the scale of the features and weights")
 
-    def _ablate(self, prediction: Prediction, windows: Windows, subject_index: int) -> dict[str, Prediction]:
+    def _ablate(self, prediction: Prediction, windows: Windows, head: HeadChoice) -> dict[str, Prediction]:
         """Return, for each modality, the prediction minus the prediction without that modality."""
         if len(windows.arrays) < 2:
             prefix = f"{windows.features.source}: " if windows.features.source else ""
@@ -319,18 +353,14 @@ class Predictor:
         changes = {}
         for name in windows.arrays:
             others = {other: array for other, array in windows.arrays.items() if other != name}
-            without, _ = self._run_until_finite(
-                replace(windows, arrays=others), subject_index, ignore_progress
-            )
+            without, _ = self._run_until_finite(replace(windows, arrays=others), head, ignore_progress)
             quantity = f"With {name} minus without it"
             changes[name] = replace(prediction, data=prediction.data - without, quantity=quantity)
         return changes
 
-    def _as_prediction(
-        self, values: Array, windows: Windows, subject_index: int, precision: str
-    ) -> Prediction:
+    def _as_prediction(self, values: Array, windows: Windows, head: HeadChoice, precision: str) -> Prediction:
         features, source = windows.features, windows.features.source
-        paths = source.paths if source else ()
+        paths, fitted = source.paths if source else (), head if isinstance(head, FittedHead) else None
         named = () if isinstance(source, NamedSource) else paths  # the files that the stimulus is named after
         name = ", ".join(name_as_text(path.name) for path in named) or (source and str(source))
         used = {*windows.arrays, "words"} if "text" in windows.arrays else set(windows.arrays)
@@ -338,7 +368,9 @@ class Predictor:
         provenance = replace(
             self.provenance.merge(self._subcortex.provenance) if self._subcortex else self.provenance,
             made_up=features.made_up,
-            subject=self._subject_name(subject_index),
+            subject=fitted.label if fitted else self._name_in_weights(head),
+            head_sha256=fitted.sha256 if fitted else None,
+            fitted_on=fitted.recordings if fitted else None,
             modalities=tuple(windows.arrays),
             stimulus=name or None,
             stimulus_sha256=source.sha256 if source else None,
@@ -361,14 +393,15 @@ class Predictor:
             duration=windows.duration,
             hemodynamic_offset=self.config.hemodynamic_offset,
             provenance=provenance,
-            inputs=(*paths, *self.checkpoint.files),
+            inputs=(*paths, *self.checkpoint.files, *([fitted.file] if fitted and fitted.file else [])),
             stimulus=named[0].absolute() if named and named[0].suffix.lower() in suffixes.MEDIA else None,
             shown_sha256=features.media_sha256,
             words=features.words,
         )
 
-    def _subject_name(self, index: int) -> str:
-        return next((name for name, row in self.config.subjects.items() if row == index), "average")
+    def _name_in_weights(self, head: HeadChoice) -> str:
+        """Return the name of the checkpoint's subject. A fitted head starts from the average one."""
+        return next((name for name, row in self.config.subjects.items() if row == head), "average")
 
 
 def _describe_recipe(recipe: Mapping[str, Any]) -> str:

@@ -94,6 +94,8 @@ def _fields_from_record(record: dict[str, Any]) -> dict[str, Any]:
             field.name: record["provenance"].get(field.name, field.default) for field in fields(Provenance)
         }
         stored["modalities"] = None if stored["modalities"] is None else tuple(stored["modalities"])
+        if stored["fitted_on"] is not None:
+            stored["fitted_on"] = tuple(map(str, stored["fitted_on"]))
         return {
             "space": SPACES.get(record.get("space", ""), UNKNOWN),
             "start": float(record.get("start", 0)),

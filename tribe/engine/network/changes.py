@@ -17,7 +17,7 @@ from torch import Tensor
 
 from tribe.core.arrays import Array
 from tribe.core.progress import Progress
-from tribe.engine.network.plain import Head, Linear
+from tribe.engine.network.plain import Head, HeadChoice, Linear
 from tribe.engine.network.runner import Forward, Runner
 from tribe.engine.network.tiling import window_weights
 from tribe.engine.network.weights import Weights
@@ -53,9 +53,9 @@ class ChangedWindow(NamedTuple):
 Work = tuple[Runner, Tensor, ChangedWindow]  # a window, with the network and the reduced head that run it
 
 
-def reduce_head(checkpoint: Checkpoint, subject_index: int, vertices: Array) -> Tensor:
+def reduce_head(checkpoint: Checkpoint, choice: HeadChoice, vertices: Array) -> Tensor:
     """Return the vector that maps an embedding to this weighted sum of vertices, apart from a constant."""
-    head = Head(Weights(checkpoint, torch.device("cpu"), torch.float32), subject_index)
+    head = Head(Weights(checkpoint, torch.device("cpu"), torch.float32), choice)
     vector = torch.from_numpy(vertices) @ head.predictor.weight
     return vector @ head.low_rank.weight if isinstance(head.low_rank, Linear) else vector
 

@@ -34,7 +34,7 @@ class FusedNetwork:
         self.input_projection = FusedInputProjection(plain.InputProjection(weights), dtype)
         self.layers = [FusedLayer(plain.Layer(weights, index), steps) for index in range(self.config.depth)]
         self.final_gain = plain.ScaleNorm(weights, "encoder.final_norm").stored_gain
-        self._fp32_weights = Weights(checkpoint, device, torch.float32)
+        self._weights = weights
         padded = self.config.outputs + -self.config.outputs % 32  # so that each result starts on a cache line
         self.head_weight = torch.zeros(padded, self.config.hidden, dtype=dtype, device=device)
         self.head_bias = torch.zeros(padded, dtype=torch.float32, device=device)
@@ -58,12 +58,10 @@ class FusedNetwork:
         padded = linear(encoded.flatten(0, 1), self.head_weight, self.head_bias, tiles=plan.head)
         return padded.view(len(encoded), -1, len(self.head_weight))[..., : self.config.outputs]
 
-    def use_subject(self, index: int) -> None:
-        """Multiply this subject's two head matrices into one. In place, as CUDA graphs keep its address."""
-        head = plain.Head(self._fp32_weights, index)
-        weight, bias = _weight_and_bias(head.predictor)
-        merged = weight @ head.low_rank.weight if isinstance(head.low_rank, plain.Linear) else weight
-        self.head_weight[: self.config.outputs] = merged
+    def use_subject(self, choice: plain.HeadChoice) -> None:
+        """Put this subject's head into one matrix. In place, as CUDA graphs keep its address."""
+        weight, bias = plain.merge_head(self._weights, choice)
+        self.head_weight[: self.config.outputs] = weight
         self.head_bias[: self.config.outputs] = bias
 
 

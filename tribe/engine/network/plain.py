@@ -5,16 +5,20 @@ Matrix products use the chosen precision. Norms, sums and the residual stream us
 """
 
 import math
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tribe.core.errors import TribeError
+from tribe.core.heads import FittedHead
 from tribe.engine.network.layouts import matches_size
 from tribe.engine.network.tiling import count_time_points
 from tribe.engine.network.weights import Weights, at_least_fp32
 from tribe_weights.config import FEATURE_RATE, Mlp
+
+HeadChoice = int | FittedHead  # the index of one of the checkpoint's heads, or a head that was fitted
 
 _ACTIVATIONS = {"gelu": nn.GELU, "relu": nn.ReLU, "elu": nn.ELU, None: nn.Identity}
 
@@ -22,13 +26,13 @@ _ACTIVATIONS = {"gelu": nn.GELU, "relu": nn.ReLU, "elu": nn.ELU, None: nn.Identi
 class PlainNetwork(nn.Module):
     """The whole network for one window: features in, predicted responses out."""
 
-    def __init__(self, weights: Weights, subject_index: int = 0) -> None:
+    def __init__(self, weights: Weights, head: HeadChoice = 0) -> None:
         super().__init__()
         self.config = config = weights.checkpoint.config
         self.input_projection = InputProjection(weights)
         self.layers = nn.Sequential(*(Layer(weights, index) for index in range(config.depth)))
         self.final_norm = ScaleNorm(weights, "encoder.final_norm")
-        self.head = Head(weights, subject_index)
+        self.head = Head(weights, head)
 
     def forward(
         self, *, text: Tensor | None = None, audio: Tensor | None = None, video: Tensor | None = None
@@ -175,15 +179,20 @@ class FeedForward(nn.Module):
 
 
 class Head(nn.Module):
-    """Map the encoder's output to one subject's vertices, through a low-rank projection if there is one."""
+    """Map the encoder's output to one subject's vertices, through a low-rank projection if there is one.
 
-    def __init__(self, weights: Weights, subject_index: int) -> None:
+    A fitted head has full rank, so it is a single matrix.
+    """
+
+    def __init__(self, weights: Weights, choice: HeadChoice) -> None:
         super().__init__()
-        self.low_rank = _linear(weights, "low_rank_head") if weights.checkpoint.config.rank else nn.Identity()
-        self.predictor = Linear(
-            weights.matrix(weights["predictor.weights"][subject_index].T),
-            weights.precise(weights["predictor.bias"][subject_index]),
-        )
+        is_low_rank = weights.checkpoint.config.rank and isinstance(choice, int)
+        self.low_rank = _linear(weights, "low_rank_head") if is_low_rank else nn.Identity()
+        if isinstance(choice, int):
+            weight, bias = weights["predictor.weights"][choice].T, weights["predictor.bias"][choice]
+        else:
+            weight, bias = merge_head(weights, choice)
+        self.predictor = Linear(weights.matrix(weight), weights.precise(bias))
 
     def forward(self, x: Tensor) -> Tensor:
         result: Tensor = self.predictor(self.low_rank(x))
@@ -227,6 +236,23 @@ class _InPlaceGelu(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         torch.ops.aten.gelu_(x)
         return x
+
+
+def merge_head(weights: Weights, choice: HeadChoice) -> tuple[Tensor, Tensor]:
+    """Return a head as one matrix, [vertices, hidden] in the precision of the products, and its bias."""
+    exact = replace(weights, dtype=at_least_fp32(weights.dtype), trainable=False)
+    index = choice if isinstance(choice, int) else weights.checkpoint.config.average_subject_index or 0
+    head = Head(exact, index)
+    weight, bias = head.predictor.weight.detach(), head.predictor.bias.detach()
+    if isinstance(head.low_rank, Linear):
+        weight = weight @ head.low_rank.weight
+    if isinstance(choice, int):
+        return weight.to(weights.dtype), bias
+    change, centre = (torch.tensor(values).to(weight) for values in (choice.change, choice.centre))
+    at_centre = choice.gain * (weight @ centre + bias)
+    rounded = (choice.gain * weight).add_(change.T).to(weights.dtype).contiguous()
+    # The bias comes from the rounded matrix. Otherwise rounding would be multiplied by the mean embedding.
+    return rounded, at_centre - rounded.to(weight.dtype) @ centre
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

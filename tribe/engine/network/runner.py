@@ -15,7 +15,7 @@ from tribe.core.progress import Progress
 from tribe.engine.graphs import Graphs, batch_size_for
 from tribe.engine.isolation import isolated
 from tribe.engine.memory import is_out_of_memory, release_memory
-from tribe.engine.network.plain import Head, PlainNetwork
+from tribe.engine.network.plain import Head, HeadChoice, PlainNetwork
 from tribe.engine.network.tiling import window_weights
 from tribe.engine.network.weights import Weights
 from tribe.engine.network.windows import Windows, stack_windows
@@ -40,17 +40,17 @@ class Runner:
         self._runtime, self._max_batch = runtime, MAX_BATCH[runtime.device.type]
         self._network: PlainNetwork | FusedNetwork | None = None
         self._graphs: dict[bool, Graphs] = {}  # with and without the head
-        self._subject_index: int | None = None
+        self._head: HeadChoice | None = None
 
     def run(
-        self, stimuli: Sequence[Windows], subject_index: int | None, progress: Progress
+        self, stimuli: Sequence[Windows], head: HeadChoice | None, progress: Progress
     ) -> list[Array | None]:
         """Return each stimulus's (time points, vertices), or None for one whose values are not finite.
 
-        The stimuli share batches. Without a subject, the head is left out and its input is returned.
+        The stimuli share batches. If `head` is None, the head's input is returned.
         """
         config = self._weights.checkpoint.config
-        width, length = config.hidden if subject_index is None else config.outputs, config.window_rows
+        width, length = config.hidden if head is None else config.outputs, config.window_rows
         results = [np.zeros((windows.n_time_points, width), np.float32) for windows in stimuli]
         shares = [window_weights(windows.starts, length) for windows in stimuli]
         queue = [
@@ -65,7 +65,7 @@ class Runner:
                     for stimulus, window in batch
                 ]
                 windows = [(stimuli[stimulus], window) for stimulus, window in batch]
-                if (finite := self._run_batch(windows, subject_index, targets)) is None:
+                if (finite := self._run_batch(windows, head, targets)) is None:
                     self._halve_batch(len(batch))
                     continue
                 failed |= {stimulus for (stimulus, _), is_ok in zip(batch, finite, strict=True) if not is_ok}
@@ -95,22 +95,22 @@ class Runner:
                 continue
             self._halve_batch(len(batch))  # not in the handler, whose traceback holds the batch's tensors
 
-    def warm_up(self, n_windows: int, subject_index: int) -> None:
+    def warm_up(self, n_windows: int, head: HeadChoice) -> None:
         """Build the network and compile the kernels for a first batch, unless it has run before."""
         if self._network is None:
             config, size = self._weights.checkpoint.config, batch_size_for(min(n_windows, self._max_batch))
             features = torch.zeros(size, config.input_channels, config.window_steps)
             present = torch.ones(size, len(config.features), dtype=torch.bool)
             # A graph is left for `run` to capture, because two threads must not capture at once.
-            self._forward_function(subject_index)(features, present)
+            self._forward_function(head)(features, present)
 
     def _run_batch(
-        self, batch: list[tuple[Windows, int]], subject_index: int | None, targets: list[tuple[Array, Array]]
+        self, batch: list[tuple[Windows, int]], head: HeadChoice | None, targets: list[tuple[Array, Array]]
     ) -> list[bool] | None:
         """Add each window's share to its target, and return which are finite, or None if memory runs out."""
         features, present = map(torch.from_numpy, stack_windows(batch))
         try:
-            values = self._fastest_function(subject_index)(features, present)
+            values = self._fastest_function(head)(features, present)
             finite = values.isfinite().all(dim=2).cpu()
         except RuntimeError as error:
             if not is_out_of_memory(error):
@@ -133,17 +133,17 @@ class Runner:
         release_memory(device)  # otherwise small tensors would occupy the failed batch's large blocks
         warn(f"{device} is short of memory; continuing with batches of {self._max_batch}")
 
-    def _forward_function(self, subject_index: int | None) -> Forward:
+    def _forward_function(self, head: HeadChoice | None) -> Forward:
         """Return the function that takes a batch in host memory and gives its result on the device."""
         network = self._network = self._network or self._build_network()
-        device, has_head = self._runtime.device, subject_index is not None
-        if subject_index is not None and subject_index != self._subject_index:
-            self._subject_index = None  # stays None if the change is interrupted
+        device, has_head = self._runtime.device, head is not None
+        if head is not None and head != self._head:
+            self._head = None  # stays None if the change is interrupted
             if isinstance(network, PlainNetwork):
-                network.head = Head(self._weights, subject_index)
+                network.head = Head(self._weights, head)
             else:
-                network.use_subject(subject_index)
-            self._subject_index = subject_index
+                network.use_subject(head)
+            self._head = head
 
         def forward(features: Tensor, present: Tensor) -> Tensor:
             encoded = network.encode(features.to(device), present.to(device))
@@ -151,9 +151,9 @@ class Runner:
 
         return forward
 
-    def _fastest_function(self, subject_index: int | None) -> Forward:
+    def _fastest_function(self, head: HeadChoice | None) -> Forward:
         """Return the forward function, replayed from CUDA graphs where that is possible."""
-        forward, has_head = self._forward_function(subject_index), subject_index is not None
+        forward, has_head = self._forward_function(head), head is not None
         device = self._runtime.device
         if isinstance(self._network, PlainNetwork) or device.type != "cuda":
             return forward
@@ -164,8 +164,8 @@ class Runner:
     def _build_network(self) -> PlainNetwork | FusedNetwork:
         weights = self._weights
         if self._runtime.backend == "torch":
-            self._subject_index = weights.checkpoint.config.average_subject_index or 0
-            return PlainNetwork(weights, self._subject_index)
+            self._head = weights.checkpoint.config.average_subject_index or 0
+            return PlainNetwork(weights, self._head)
         from tribe.engine.network.fused import FusedNetwork
 
         return FusedNetwork(weights.checkpoint, weights.device, weights.dtype, self._runtime.architecture)
