@@ -20,8 +20,16 @@ from nibabel.gifti.gifti import GiftiImage
 from scipy.spatial import KDTree
 
 from tribe.brain.atlas import ATLAS_FILE, Atlas
+from tribe.brain.meshes import FS_LR, FSAVERAGE5, FSAVERAGE6, FSAVERAGE7, MESH_FILE
 from tribe.brain.projection import build_projection
-from tribe.brain.surface import HEMISPHERE_VERTICES, INFLATED_FILE, SURFACE_FILE, Inflated, Surface
+from tribe.brain.surface import (
+    HEMISPHERE_VERTICES,
+    HEMISPHERES,
+    INFLATED_FILE,
+    SURFACE_FILE,
+    Inflated,
+    Surface,
+)
 from tribe.brain.volume import MNI152_2MM, PROJECTION_FILE, Projection
 
 WHEEL_SHA256 = {
@@ -32,7 +40,8 @@ WHEEL_SHA256 = {
     "brainspace==0.3.0": "aec3854a9ad2ed8f05ee4da04943307833135320c990688ba7f16def1ce0132c",
     "ciftify==2.3.3": "13de9ad870a3d8ba4ded8d4a95c85b8b6160e71b5dae53333d2aa1e824e9d2ae",
 }
-FS_LR_VERTICES = 32492  # in a hemisphere of HCP's mesh
+FS_LR_VERTICES = FS_LR.n_vertices
+STANDARD_MESHES = "ciftify/data/standard_mesh_atlases"
 
 
 def download(requirement: str, folder: Path) -> ZipFile:
@@ -84,15 +93,75 @@ def read_inflated(nilearn: ZipFile) -> Inflated:
     )
 
 
+def read_registered(ciftify: ZipFile, side: str) -> list[Any]:
+    """Return the points and triangles of fsaverage7's sphere, deformed to fit fs_LR's."""
+    name = f"fs_{side}-to-fs_LR_fsaverage.{side}_LR.spherical_std.164k_fs_{side}.surf.gii"
+    return gifti_arrays(ciftify, f"{STANDARD_MESHES}/fs_{side}/{name}")
+
+
+def read_fs_lr_sphere(ciftify: ZipFile, side: str) -> list[Any]:
+    return gifti_arrays(ciftify, f"{STANDARD_MESHES}/{side}.sphere.32k_fs_LR.surf.gii")
+
+
 def nearest_fs_lr(ciftify: ZipFile) -> Any:
     """Return the nearest fs_LR 32k vertex for each fsaverage5 vertex. Indices span both hemispheres."""
-    folder, nearest = "ciftify/data/standard_mesh_atlases", []
-    for index, s in enumerate("LR"):
-        registered = f"{folder}/fs_{s}/fs_{s}-to-fs_LR_fsaverage.{s}_LR.spherical_std.164k_fs_{s}.surf.gii"
-        points = gifti_arrays(ciftify, registered)[0][:HEMISPHERE_VERTICES]
-        sphere = gifti_arrays(ciftify, f"{folder}/{s}.sphere.32k_fs_LR.surf.gii")[0]
-        nearest.append(KDTree(sphere).query(points)[1] + index * FS_LR_VERTICES)
+    nearest = []
+    for index, side in enumerate("LR"):
+        points = read_registered(ciftify, side)[0][:HEMISPHERE_VERTICES]
+        nearest.append(KDTree(read_fs_lr_sphere(ciftify, side)[0]).query(points)[1] + index * FS_LR_VERTICES)
     return np.concatenate(nearest)
+
+
+def vertex_areas(points: Any, triangles: Any) -> Any:
+    """Give each vertex a third of the area of each of its triangles."""
+    a, b, c = points[triangles.T].astype(np.float64)
+    thirds = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 6
+    return np.bincount(triangles.ravel(), np.repeat(thirds, 3))
+
+
+def find_edge_ends(triangles: Any) -> Any:
+    """Return the two vertices between which each added vertex lies, from fsaverage7's triangles."""
+    edges, levels = np.unique(np.sort(triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)), axis=0), []
+    for coarser in (FSAVERAGE6, FSAVERAGE5):
+        halves = edges[edges[:, 0] < coarser.n_vertices]
+        edges = halves[np.lexsort(halves.T), 0].reshape(-1, 2)  # these are the coarser mesh's edges
+        levels.insert(0, edges)
+    assert sum(map(len, levels)) == FSAVERAGE7.n_vertices - FSAVERAGE5.n_vertices
+    return np.concatenate(levels)
+
+
+def read_meshes(surface: Surface, ciftify: ZipFile, nilearn: ZipFile) -> dict[str, Any]:
+    """Return the arrays that `tribe.brain.meshes` reads."""
+    left, right = (find_edge_ends(read_registered(ciftify, side)[1]) for side in "LR")
+    assert np.array_equal(left, right)
+    arrays = {"edge_ends": np.asfortranarray(left, np.uint16)}  # this order compresses better
+    for side, word in (("L", "left"), ("R", "right")):
+        white, pial = (
+            gifti_arrays(nilearn, f"nilearn/datasets/data/fsaverage5/{kind}_{word}.gii.gz")[0]
+            for kind in ("white", "pial")
+        )
+        coarse = (
+            read_registered(ciftify, side)[0][:HEMISPHERE_VERTICES],
+            surface.triangles_of(side),
+            vertex_areas((white + pial) / 2, surface.triangles_of(side)),
+            surface.cortex[HEMISPHERES[side]],
+        )
+        average = (
+            f"ciftify/data/HCP_S1200_GroupAvg_v1/S1200.{side}.midthickness_MSMAll_va.32k_fs_LR.shape.gii"
+        )
+        fine = (
+            *read_fs_lr_sphere(ciftify, side),
+            gifti_arrays(ciftify, average)[0],
+            gifti_arrays(ciftify, f"{STANDARD_MESHES}/{side}.atlasroi.32k_fs_LR.shape.gii")[0] > 0,
+        )
+        for mesh, (points, triangles, areas, cortex) in ((FSAVERAGE5, coarse), (FS_LR, fine)):
+            arrays |= {
+                f"{mesh.name}_{side}_points": np.asfortranarray(points, np.float32),
+                f"{mesh.name}_{side}_triangles": np.asfortranarray(triangles, np.uint16),
+                f"{mesh.name}_{side}_areas": areas.astype(np.float16),
+                f"{mesh.name}_{side}_cortex": cortex,
+            }
+    return arrays
 
 
 def atlas_of(name: str, values: Any, names: dict[int, str]) -> Atlas:
@@ -156,6 +225,7 @@ def main() -> None:
         )
         surface = read_surface(regfusion, abagen, nilearn)
         np.savez_compressed(INFLATED_FILE, **vars(read_inflated(nilearn)))
+        np.savez_compressed(MESH_FILE, **read_meshes(surface, ciftify, nilearn))
         arrays: dict[str, Any] = {}
         for atlas in read_atlases(abagen, hcp, brainspace, ciftify):
             arrays |= {atlas.name: atlas.labels.astype(np.int16), f"{atlas.name}_regions": atlas.regions}

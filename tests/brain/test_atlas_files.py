@@ -227,7 +227,7 @@ def test_a_gifti_pair_on_each_mesh(tmp_path, size, dtype):
 @pytest.mark.parametrize(
     ("stem", "size", "options", "message"),
     [
-        ("x", 32492, {}, r"32,492 vertices \(fs_LR\)"),
+        ("x", 59292, {}, "59,292 vertices"),
         ("x.164k_fs_LR", 163842, {}, "in fsLR space"),
         ("x", 10242, {"structure": "CortexRight"}, "given as the left hemisphere, and its header says"),
         ("x", 10242, {"n_maps": 2}, "holds 2 maps"),
@@ -246,5 +246,5 @@ def test_a_cifti_by_its_structures_and_vertex_numbers(tmp_path):
         "R_V1": [*range(10245, 10342, 2), 20483],
     }
     assert [region.numbers for region in open_atlas(path).entries] == [(181,), (1,)]
-    with pytest.raises(TribeError, match=r"y\.dlabel\.nii: it has 32,492 vertices \(fs_LR\)"):
-        open_atlas(write_cifti(tmp_path / "y.dlabel.nii", 32492))
+    with pytest.raises(TribeError, match=r"y\.dlabel\.nii: it has 59,292 vertices"):
+        open_atlas(write_cifti(tmp_path / "y.dlabel.nii", 59292))

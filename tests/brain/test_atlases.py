@@ -183,8 +183,8 @@ def test_an_annot_on_full_fsaverage_with_hcp_names(tmp_path):
 
 
 def test_an_annot_of_another_mesh_or_without_its_twin_is_refused(tmp_path):
-    left = write_pair(tmp_path, np.ones(2 * 32492, int), ["unknown", "a"])
-    with pytest.raises(TribeError, match=r"lh\.x\.annot: it has 32,492 vertices \(fs_LR\)"):
+    left = write_pair(tmp_path, np.ones(2 * 59292, int), ["unknown", "a"])
+    with pytest.raises(TribeError, match=r"lh\.x\.annot: it has 59,292 vertices"):
         NOISE.regions(left)
     (tmp_path / "rh.x.annot").unlink()
     with pytest.raises(TribeError, match=r"rh\.x\.annot is not beside it"):

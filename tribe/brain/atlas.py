@@ -53,7 +53,7 @@ class Atlas:
     name: str
     entries: tuple[Region, ...] = field(repr=False)
     n_vertices: int  # of the data that the atlas applies to
-    unreached: tuple[Region, ...] = field(default=(), repr=False)  # labels in a volume that miss the cortex
+    unreached: tuple[Region, ...] = field(default=(), repr=False)  # labels in a file that reach no vertex
     files: tuple[Path, ...] = ()  # those that it was read from
 
     @classmethod
@@ -135,7 +135,10 @@ class Atlas:
         )
         shifted = (replace(region, vertices=region.vertices + self.n_vertices) for region in other.entries)
         entries = _join_namesakes((region.name, region) for region in (*own, *shifted))
-        return replace(self, entries=entries, n_vertices=self.n_vertices + other.n_vertices)
+        n_vertices = self.n_vertices + other.n_vertices
+        return replace(
+            self, entries=entries, n_vertices=n_vertices, unreached=self.unreached + other.unreached
+        )
 
     def pooled(self) -> "Atlas":
         """Join the hemispheres, so that L_V1 and R_V1 become V1. A region on one side keeps its name."""

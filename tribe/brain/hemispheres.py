@@ -5,11 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tribe.brain.surface import HEMISPHERE_VERTICES
 from tribe.core.errors import TribeError
 
-# Vertices in a hemisphere of fsaverage5, 6 and 7. A finer mesh begins with the vertices of the coarser ones.
-MESH_SIZES = (HEMISPHERE_VERTICES, 40962, 163842)
 _RIGHT_OF = {"lh": "rh", "LH": "RH", "L": "R", "left": "right", "Left": "Right"}
 _SIDE = re.compile(
     rf"(?<![A-Za-z0-9])(?<!sub-)(?<!task-)({'|'.join([*_RIGHT_OF, *_RIGHT_OF.values()])})(?![A-Za-z0-9])"
@@ -42,16 +39,6 @@ def without_side(name: str) -> str:
     """Remove the hemisphere from a file's stem, so that lh.aparc becomes aparc."""
     side = _find_side(name)
     return (name[: side.start()] + name[side.end() + 1 :] if side else name).strip("._-") or name
-
-
-def check_mesh(n_vertices: int) -> None:
-    """Raise unless a hemisphere with this many vertices is fsaverage5, 6 or 7."""
-    if n_vertices not in MESH_SIZES:
-        mesh = " (fs_LR)" if n_vertices == 32492 else ""
-        raise TribeError(
-            f"it has {n_vertices:,} vertices{mesh}, but fsaverage5 has {HEMISPHERE_VERTICES:,}; "
-            "resample it to fsaverage5, fsaverage6 or fsaverage"
-        )
 
 
 def _find_side(name: str) -> re.Match[str] | None:

@@ -29,11 +29,12 @@ _FIRST_READ_BYTES = 2**23  # so that a small file fails its checksum before a da
 
 
 @contextmanager
-def open_image(path: Path, expected: str) -> Iterator[Any]:
+def open_image(path: Path, expected: str, *, header_only: bool = False) -> Iterator[Any]:
     """Yield the nibabel image. A failure to open or read it becomes a TribeError that names the file.
 
     `expected` describes the file for that error. A compressed image stays open, or nibabel would decompress
-    it from the start for every volume. Afterwards it is read to its end, because its checksum comes last.
+    it from the start for every volume. Afterwards it is read to its end, because its checksum comes last,
+    unless the caller needs the `header_only`.
     """
     log = logging.getLogger("nibabel.global")
     with open_input(path), warnings.catch_warnings(), ExitStack() as stack:
@@ -41,7 +42,8 @@ def open_image(path: Path, expected: str) -> Iterator[Any]:
         was_disabled, log.disabled = log.disabled, True
         try:
             image, streams = _load(path, expected), []
-            if path.suffix.lower() in _COMPRESSED and hasattr(image, "dataobj"):  # a GIFTI is read already
+            is_streamed = hasattr(image, "dataobj") and not header_only  # a GIFTI is read already
+            if is_streamed and path.suffix.lower() in _COMPRESSED:
                 for holder in (file_map := image.file_map).values():
                     holder.fileobj = stack.enter_context(ImageOpener(holder.filename)).fobj
                     streams.append(holder.fileobj)

@@ -1,4 +1,4 @@
-"""Tell from a file's name, header and grid whether it is in MNI space or on fsaverage."""
+"""Tell from a file's name, header and grid whether it is in MNI space, on fsaverage or on fs_LR."""
 
 import re
 
@@ -14,6 +14,8 @@ _MNI_IN_NAME = re.compile(r"MNI|(?<![A-Za-z])[Mm]ni")
 _ADULT_MNI = re.compile(r"(?i)MNI(?!Infant|Pediatric)|ICBM|NLin\d|IXI549")  # IXI549Space is SPM's MNI space
 _ANY_TEMPLATE = re.compile(r"(?i)template|standard|std")  # as C-PAC names whichever template it was given
 _FSAVERAGE = re.compile(r"(?i)fsaverage[567]?")
+_FS_LR = re.compile(r"(?i)fsLR(32k)?")
+_TO_MESH = "resample it to fsaverage5, 6 or 7, or to fs_LR 32k"
 
 # The spaces that a NIfTI header can name. Code 2, "aligned", is what SPM and nibabel write for MNI space.
 _TALAIRACH, _MNI = 3, 4
@@ -59,7 +61,14 @@ def check_fsaverage(name: str) -> None:
     space = _space_in(name) or ("fsLR" if "k_fs_LR" in name else "")
     # A volume that was sampled onto the surface may have kept its name.
     if space and not (_FSAVERAGE.fullmatch(space) or _ADULT_MNI.match(space)):
-        raise TribeError(f"by its name it is in {space} space; resample it to fsaverage5, 6 or 7")
+        raise TribeError(f"by its name it is in {space} space; {_TO_MESH}")
+
+
+def check_fs_lr(name: str) -> None:
+    """Raise if the name of a file with fs_LR's 32,492 vertices shows another space, such as dHCP's."""
+    space = _space_in(name)
+    if space and not (_FS_LR.fullmatch(space) or _ADULT_MNI.match(space)):
+        raise TribeError(f"by its name it is in {space} space; {_TO_MESH}")
 
 
 def _space_in(name: str) -> str:

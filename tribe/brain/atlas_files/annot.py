@@ -2,14 +2,16 @@
 
 import struct
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from nibabel.freesurfer.io import read_annot
 
-from tribe.brain.atlas import BACKGROUND, Atlas
+from tribe.brain.atlas import BACKGROUND, Atlas, Region
 from tribe.brain.atlas_files.labels import MAX_LABELS, NO_REGION, NOT_A_REGION, clean
-from tribe.brain.hemispheres import check_mesh
+from tribe.brain.meshes import mesh_of
+from tribe.brain.resampling import labels_on_fsaverage5
 from tribe.brain.surface import HEMISPHERE_VERTICES
 from tribe.core.errors import TribeError
 from tribe.core.files import open_input
@@ -22,7 +24,7 @@ def read_hemisphere(path: Path, side: str) -> Atlas:
         n_vertices = int.from_bytes(file.read(4), "big")
         if not 0 < 8 * n_vertices < path.stat().st_size:
             raise TribeError(_NOT_ANNOT)
-        check_mesh(n_vertices)
+        mesh = mesh_of(n_vertices, "")
         file.seek(8 + 8 * n_vertices)  # the colour table's length, or its negative version and then that
         if (n_labels := max(struct.unpack(">ii", file.read(8).ljust(8, b"\0")))) > MAX_LABELS:
             raise TribeError(
@@ -40,14 +42,18 @@ def read_hemisphere(path: Path, side: str) -> Atlas:
             numbers, colours = np.flatnonzero(colours).tolist(), colours[colours != 0]
             names = names[len(names) - len(colours) :]
         labels = np.full(HEMISPHERE_VERTICES, BACKGROUND, np.intp)
+        coarse_colours = labels_on_fsaverage5(vertex_colours, mesh, side)
         # In reverse, so that the first of two regions with the same colour wins.
         for index, colour in reversed(list(enumerate(colours[: len(names)]))):
-            labels[vertex_colours[:HEMISPHERE_VERTICES] == colour] = index
+            labels[coarse_colours == colour] = index
         regions = [_region_name(bytes(text).decode(errors="replace"), side) for text in names]
         atlas = Atlas.from_labels("", regions, labels, numbers)
         if not atlas.regions:
             raise TribeError(NO_REGION)
-        return atlas
+        is_lost = np.isin(colours, vertex_colours) & ~np.isin(colours, coarse_colours)
+        lost = zip(regions, numbers, is_lost, strict=False)
+        unreached = (Region(name, np.empty(0, np.intp), (n,)) for name, n, flag in lost if name and flag)
+        return replace(atlas, unreached=tuple(unreached))
 
 
 def _region_name(label: str, side: str) -> str | None:

@@ -1,13 +1,13 @@
 """Turn the label numbers and names in a file into regions. All formats share these rules."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tribe.brain.atlas import Atlas
+from tribe.brain.atlas import Atlas, Region
 from tribe.core.errors import TribeError
 
 MAX_LABELS = 100_000
@@ -76,3 +76,16 @@ def hemisphere_atlas(values: NDArray[np.int64], names: Mapping[int, str], side: 
         )
     regions = [region_name(number, names, side) for number in numbers.tolist()]
     return Atlas.from_labels("", regions, labels, numbers.tolist())
+
+
+def unreached(
+    atlas: Atlas, numbers: Iterable[int], names: Mapping[int, str], sides: str = "LR"
+) -> tuple[Region, ...]:
+    """Return a region without vertices for each of these labels that no region of the atlas has."""
+    known = {number for region in (*atlas.entries, *atlas.unreached) for number in region.numbers}
+    regions = []
+    for number in numbers:
+        name = next(filter(None, (region_name(number, names, side) for side in sides)), None)
+        if name and number not in known:
+            regions.append(Region(name, np.empty(0, np.intp), (number,)))
+    return tuple(regions)

@@ -45,6 +45,10 @@ def open_atlas(atlas: AtlasName) -> Atlas:
     return replace(opened, name=name_as_text(paths[0].name[: -len(suffix)]))
 
 
+def is_volume(atlas: Atlas) -> bool:
+    return bool(atlas.files) and _suffix(atlas.files[0].name) in _VOLUMES
+
+
 def _suffix(name: str) -> str:
     known = (*_PAIRED, _CIFTI, *_VOLUMES, *label_lists.SUFFIXES)
     return next((suffix for suffix in known if name.lower().endswith(suffix)), "")

@@ -1,6 +1,7 @@
 """Read an atlas from `.label.gii` files or a `.dlabel.nii`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ from numpy.typing import NDArray
 
 from tribe.brain.atlas import Atlas
 from tribe.brain.atlas_files import labels
-from tribe.brain.hemispheres import check_mesh
 from tribe.brain.images import open_image
+from tribe.brain.meshes import mesh_of
+from tribe.brain.resampling import labels_on_fsaverage5
 from tribe.brain.surface import HEMISPHERE_VERTICES
-from tribe.brain.templates import check_fsaverage
 from tribe.core.errors import TribeError
 
 _SIDES = {"L": "Left", "R": "Right"}
@@ -55,7 +56,9 @@ def read_cifti(path: Path) -> Atlas:
         left, right = (_cifti_hemisphere(stored, brain, names, side, path) for side in _SIDES)
         if not (left.regions or right.regions):
             raise TribeError(labels.NO_REGION)
-        return left.followed_by(right)
+        both = left.followed_by(right)
+        subcortical = labels.unreached(both, np.unique(stored).tolist(), names)
+        return replace(both, unreached=both.unreached + subcortical)
 
 
 def _cifti_hemisphere(
@@ -75,10 +78,10 @@ def _cifti_hemisphere(
 def _hemisphere_on_fsaverage5(
     values: NDArray[np.int64], names: Mapping[int, str], side: str, path: Path
 ) -> Atlas:
-    """Bring a hemisphere's labels from the file's mesh to fsaverage5. Other meshes, as fs_LR, are refused."""
-    check_mesh(len(values))
-    check_fsaverage(path.name)
-    return labels.hemisphere_atlas(values[:HEMISPHERE_VERTICES], names, side)
+    """Bring a hemisphere's labels from the file's mesh to fsaverage5."""
+    mesh = mesh_of(len(values), path.name)
+    atlas = labels.hemisphere_atlas(labels_on_fsaverage5(values, mesh, side), names, side)
+    return replace(atlas, unreached=labels.unreached(atlas, np.unique(values).tolist(), names, side))
 
 
 def _check_single_map(count: int) -> None:

@@ -10,7 +10,7 @@ from nibabel.affines import apply_affine
 from numpy.typing import NDArray
 
 from tribe.brain import images
-from tribe.brain.atlas import Atlas, Region
+from tribe.brain.atlas import Atlas
 from tribe.brain.atlas_files import label_lists, labels
 from tribe.brain.surface import HEMISPHERES, fsaverage5
 from tribe.brain.volume import Grid
@@ -44,7 +44,7 @@ def read_volume(path: Path, label_list: Path | None) -> Atlas:
         raise TribeError(
             f"{path}: none of its regions reaches a vertex of the cortex; give a cortical atlas in MNI space"
         )
-    unreached = _unreached(atlas, numbers, names)
+    unreached = labels.unreached(atlas, numbers, names)
     if unreached:
         listed = ", ".join(names.get(region.numbers[0], region.name[2:]) for region in unreached[:5])
         warn(
@@ -123,14 +123,3 @@ def _check_parcels(values: NDArray[np.int64], voxels: NDArray[np.intp]) -> None:
             "its values change from each vertex to the next, as in a probabilistic map or an anatomical "
             f"image; {labels.WINNER_TAKES_ALL}"
         )
-
-
-def _unreached(atlas: Atlas, numbers: list[int], names: dict[int, str]) -> tuple[Region, ...]:
-    """Return a region without vertices for each label that misses the cortex."""
-    reached = {number for region in atlas.entries for number in region.numbers}
-    regions = []
-    for number in numbers:
-        name = labels.region_name(number, names, "L") or labels.region_name(number, names, "R")
-        if name and number not in reached:
-            regions.append(Region(name, np.empty(0, np.intp), (number,)))
-    return tuple(regions)

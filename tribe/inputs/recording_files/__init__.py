@@ -1,0 +1,1 @@
+"""Read each format of measured fMRI. `inputs/recordings.py` chooses the reader."""
