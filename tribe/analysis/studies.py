@@ -1,6 +1,7 @@
 """Check every run of a study before any slow work. `score` and `fit` both start here."""
 
 import filecmp
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -52,6 +53,13 @@ class Run:
     def overlap(self, first: float, last: float, lag: float) -> Overlap:
         """Return the volumes that a prediction covers, given the times of its first and last time point."""
         return find_overlap(self.header.n_volumes, self.tr, self.header.start, self.onset + lag, first, last)
+
+    @cached_property
+    def expected_volumes(self) -> slice:
+        """The volumes that the stimulus covers, as far as that is known before it is predicted."""
+        if self.stimulus.timing:
+            return self.overlap(*self.stimulus.timing).volumes
+        return self.overlap(0, self.stimulus.duration or math.inf, Series.hemodynamic_offset).volumes
 
     def cleaner(self, volumes: Any) -> Cleaner:
         """Return the cleaner for these volumes, given as a slice or as their indices."""
@@ -141,7 +149,7 @@ def read_study(
         with _at(table, row):
             confounds.append(read_confounds(row.confounds) if row.confounds else None)
     common_space = _common_space(table, stimuli, space)
-    runs, copies = [], _Copies()
+    runs, copies = list[Run](), _Copies()
     with long_step("Checking the recordings") as report:
         for row, stimulus, film, of_row in zip(
             table.rows, stimuli, _number_films(stimuli), confounds, strict=True
@@ -164,7 +172,7 @@ def _at(table: RunTable, row: RunRow) -> AbstractContextManager[None]:
 def _check_files_exist(row: RunRow) -> None:
     has_key = ":" in str(row.recording)  # the reader of HDF5 files knows where the file's name ends
     for path in filter(None, (row.stimulus, None if has_key else row.recording, row.confounds)):
-        if os.path.islink(path) and not os.path.exists(path):
+        if os.path.lexists(path) and not os.path.exists(path):
             raise TribeError(f"{path} is a link to a file that is absent; fetch it, as with `datalad get`")
         if not os.path.exists(path):
             raise TribeError(f"{path}: no such file; check the path, which is relative to the table")
@@ -230,10 +238,7 @@ def _check_volumes(run: Run) -> None:
     """Raise if the confounds do not fit the recording, or too few of its volumes are left to compare."""
     if run.confounds:
         run.confounds.check_length(run.header.n_volumes)
-    if timing := run.stimulus.timing:
-        run.cleaner(run.overlap(*timing).volumes)
-    elif duration := run.stimulus.duration:
-        run.cleaner(run.overlap(0, duration, Series.hemodynamic_offset).volumes)
+    run.cleaner(run.expected_volumes)
 
 
 def _listed_twice(row: RunRow, first: RunRow) -> TribeError:

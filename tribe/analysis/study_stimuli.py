@@ -51,7 +51,7 @@ def open_study_stimulus(path: Path, reading: ReadOptions) -> StudyStimulus:
     if path.suffix.lower() == ".npy" or holds_a_prediction(path):
         return _describe_prediction(path)
     opened = reading.open_listed(InputFiles(path, (), is_events=is_events_table(path)))
-    origins = tuple(filter(None, (opened.media_sha256, opened.source and opened.source.sha256)))
+    origins = tuple(filter(None, (opened.media_sha256, opened.source.sha256 if opened.source else None)))
     if isinstance(opened, RawStimulus):
         return StudyStimulus(
             path, opened.source.sha256, origins, tuple(opened.files), opened.duration, opened

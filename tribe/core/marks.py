@@ -30,8 +30,16 @@ CURVE_COLUMNS = ("condition", "region", "time", "predicted_mean", "sem", "stimul
 SUMMARY_COLUMNS = ("stimulus", "region", "duration", "mean", "peak", "peak_time")
 COMPARISON_COLUMNS = ("time", "region", "a", "b", "difference", "ranked", "changed_features")
 EXPLANATION_COLUMNS = ("modality", "onset", "duration", "word", "effect")
+SUBJECT_COLUMNS = ("subject", "runs", "volumes", "scored_vertices", "r")  # of a study's score
 # Each of these headers marks a table as tribe's.
-TABLE_COLUMNS = (DESIGN_COLUMNS, CURVE_COLUMNS, SUMMARY_COLUMNS, COMPARISON_COLUMNS, EXPLANATION_COLUMNS)
+TABLE_COLUMNS = (
+    DESIGN_COLUMNS,
+    CURVE_COLUMNS,
+    SUMMARY_COLUMNS,
+    COMPARISON_COLUMNS,
+    EXPLANATION_COLUMNS,
+    SUBJECT_COLUMNS,
+)
 RECEIPT_FOLDER, RECEIPT_VERSION = ".tribe", 2
 
 DAMAGED_RECORD = f"its '{RECORD_KEY}' entry is damaged; save the file again"

@@ -1,6 +1,7 @@
 """Read a study's table, which has a row for each run. No file that it names is opened here."""
 
 import os
+import re
 import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,6 +73,10 @@ def _parse_row(row: TableRow, folder: Path) -> RunRow:
     if len(subject) > MAX_SUBJECT_LENGTH:
         raise TribeError(
             f"the subject's name has {len(subject):,} characters; the limit is {MAX_SUBJECT_LENGTH}"
+        )
+    if re.fullmatch(r"-?[1-9]\d?,\d{3}", cells["onset"]):
+        raise TribeError(
+            f"the comma in {cells['onset']} may mark decimals or thousands; write the onset as 1234.5"
         )
     with prefix_errors("its onset"):
         onset = parse_seconds(cells["onset"]) if cells["onset"] else 0.0

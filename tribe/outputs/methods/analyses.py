@@ -1,5 +1,6 @@
 """Say how a result was analysed, from its `analysis` record. Each function passes over other kinds."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,10 @@ from tribe_weights.config import MODALITIES
 
 _TESTS = {"Welch's t": "Welch's t test", "paired t": "a paired t test", "one-sample t": "a one-sample t test"}
 _EDGES = f"first {BIASED_FIRST_SECONDS:g} s and last {BIASED_LAST_SECONDS:g} s"
+_BY_PARCEL = (
+    "The recordings were parcel series, so the prediction was averaged over the same parcels, and each "
+    "vertex was given its parcel's score."
+)
 
 
 def describe_contrast(draft: Draft, context: WriteContext) -> None:
@@ -61,6 +66,62 @@ def describe_score(draft: Draft, context: WriteContext) -> None:
         f"from both, and Pearson's r was computed at each {_positions(context)} where both varied, as was "
         "the mean squared error against the z-scored recording."
     )
+    if "Confounds" in record:
+        draft.say(f"These confounds were regressed out of both, too: {_confounds(record['Confounds'])}.")
+    if "Parcels" in record:
+        draft.say(_BY_PARCEL)
+
+
+def describe_study(draft: Draft, context: WriteContext) -> None:
+    if (record := _record(context)).get("Method") != "study":
+        return
+    draft.say(
+        f"The predictions for {_counted(record['Films'], 'stimulus', 'stimuli')} were compared with "
+        f"{_counted(record['Runs'], 'run', 'runs')} of recorded fMRI from "
+        f"{_counted(record['Subjects'], 'subject', 'subjects')}. Each prediction was delayed by the "
+        "haemodynamic lag and interpolated linearly to the times of each run's own volumes."
+    )
+    cleaned = [
+        f"{_confounds(confounds)} in {_counted(count, 'run', 'runs')}"
+        for confounds, count in dict(record["CleanedRuns"] or {}).items()
+    ]
+    draft.say(
+        "A linear trend was removed from each run and from its prediction"
+        + (f", together with these confounds: {'; '.join(cleaned)}." if cleaned else ", but no confounds.")
+    )
+    draft.say(
+        f"Pearson's r was computed for each run at each {_positions(context)} where both varied. It was "
+        "averaged over each subject's runs, weighted by their volumes, and then over the subjects."
+    )
+    if record["ByParcel"]:
+        draft.say(_BY_PARCEL)
+    if record["SharedFilms"]:
+        _describe_ceiling(draft, record)
+    draft.say(
+        f"Each region's mean r was tested, one-sided, with {record['Shifts']:,} circular shifts of the "
+        "predictions, with one shift for all runs of a stimulus. The false discovery rate was controlled "
+        f"over the regions {draft.cite(references.FALSE_DISCOVERY_RATE)}."
+    )
+
+
+def _describe_ceiling(draft: Draft, record: Mapping[str, Any]) -> None:
+    draft.say(
+        f"For the {_counted(record['SharedFilms'], 'stimulus', 'stimuli')} that subjects shared, the "
+        "z-scored runs were averaged within and then across subjects, and r was also computed against that "
+        "mean. With c the mean correlation between two subjects' runs, averaged over a region's vertices, "
+        "the noise ceiling was the square root of c for one subject, and that divided by the mean's standard "
+        "deviation for the group. It was reported only where c was clearly above zero."
+    )
+    if record["CleanedRuns"]:
+        draft.say(
+            "Each subject's confounds remove a different part of the response, so both ceilings were "
+            "corrected for the agreement that copies of the prediction lost when they were cleaned likewise."
+        )
+    if gap := record["LargestGap"]:
+        draft.say(
+            f"Subjects were matched by their nearest volumes, up to {gap:g} s apart; no recording was "
+            "interpolated."
+        )
 
 
 def describe_comparison(draft: Draft, context: WriteContext) -> None:
@@ -106,6 +167,15 @@ def describe_confounds(draft: Draft, context: WriteContext) -> None:
     record = _record(context)
     if differences := [*record.get("MixedSettings", ()), *record.get("GroupsAlsoDifferIn", ())]:
         draft.say(f"The two sides also differed in {listed(map(literal, differences))}.")
+
+
+def _confounds(text: str) -> str:
+    """Return tribe's own description as it is. A loaded record may hold any other text."""
+    return text if re.fullmatch(r"[A-Za-z0-9 ,']+", text) else literal(text)
+
+
+def _counted(count: int, one: str, several: str) -> str:
+    return f"{count:,} {one if count == 1 else several}"
 
 
 def _record(context: WriteContext) -> Mapping[str, Any]:

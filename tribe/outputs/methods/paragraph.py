@@ -12,11 +12,13 @@ from tribe.outputs.methods.draft import Draft
 # Each adds its sentences, in this order, if the result is of its kind.
 SECTIONS = (
     predictions.describe_model,
+    predictions.describe_head,
     predictions.describe_features,
     predictions.describe_approximations,
     predictions.describe_series,
     analyses.describe_contrast,
     analyses.describe_score,
+    analyses.describe_study,
     analyses.describe_comparison,
     analyses.describe_explanation,
     analyses.describe_confounds,

@@ -56,6 +56,20 @@ def describe_model(draft: Draft, context: WriteContext) -> None:
         draft.say(f"They were computed by {literal(provenance.software)}{precision}.")
 
 
+def describe_head(draft: Draft, context: WriteContext) -> None:
+    if not (provenance := context.series.provenance).head_sha256:
+        return
+    count = len(provenance.fitted_on or ())
+    draft.say(
+        f"The output head was fitted to {count} {'run' if count == 1 else 'runs'} of this subject: one gain "
+        "on the average subject's prediction, and ridge regression from the network's embedding to the "
+        "remainder, with a penalty for each vertex chosen by cross-validation, using himalaya "
+        f"{draft.cite(references.HIMALAYA)}. The rest of the network was not changed."
+    )
+    if context.series.space.has_cortex and context.series.space.has_subcortex:
+        draft.say("The subcortical predictions are the average subject's.")
+
+
 def describe_features(draft: Draft, context: WriteContext) -> None:
     provenance = context.series.provenance
     extractors = provenance.extractors or {}

@@ -72,3 +72,8 @@ NILEARN = Reference(
     "Abraham A, et al. (2014). Machine learning for neuroimaging with scikit-learn. Frontiers in "
     "Neuroinformatics 8:14. doi:10.3389/fninf.2014.00014",
 )
+HIMALAYA = Reference(
+    "Dupré la Tour et al., 2022",
+    "Dupré la Tour T, Eickenberg M, Nunez-Elizalde AO, Gallant JL (2022). Feature-space selection with "
+    "banded ridge regression. NeuroImage 264:119728. doi:10.1016/j.neuroimage.2022.119728",
+)
