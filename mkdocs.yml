@@ -35,6 +35,7 @@ plugins:
 nav:
   - Start: README.md
   - docs/tutorial.md
+  - docs/your-fmri.md
   - Manual:
       - docs/usage.md
       - docs/stimuli.md
@@ -44,6 +45,7 @@ nav:
       - docs/comparing.md
       - docs/experiments.md
       - docs/explaining.md
+      - docs/scoring.md
       - docs/pictures.md
       - docs/pages.md
       - docs/formats.md

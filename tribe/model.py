@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from tribe.core.options import (
     TILINGS,
     ExtractOptions,
     PredictOptions,
+    Subject,
     check_choice,
     parse_modalities,
 )
@@ -31,6 +32,7 @@ from tribe.prediction import Prediction
 if TYPE_CHECKING:
     from tribe.analysis.experiments import Experiment
     from tribe.analysis.explanations import Explanation
+    from tribe.analysis.study_scores import StudyScore
     from tribe.engine.network.plain import PlainNetwork
     from tribe.engine.predictor import Predictor
     from tribe.outputs.options import AtlasName, RegionNames
@@ -599,6 +601,75 @@ class Model:
             return question.answer(
                 self._predictor, reading.open_alone(stimulus), options, report_to(progress)
             )
+
+    def score(
+        self,
+        runs: PathName | DataFrame | Mapping[str, Any],
+        *,
+        subject: Subject = None,
+        modalities: str | Iterable[str] | None = None,
+        language: str | None = None,
+        align: bool = True,
+        tiling: str = "seamless",
+        fast: bool = False,
+        framing: str = "centre",
+        subcortical_mask: PathName | None = None,
+        progress: ProgressCallback | None = None,
+    ) -> StudyScore:
+        """Score the model against every run and subject of a study. Each stimulus is predicted once.
+
+        Parameters
+        ----------
+        runs : str, Path, DataFrame or mapping of columns
+            A row for each run: `subject`, `stimulus` and `recording`, and optionally `onset`, `tr`,
+            `confounds` and `atlas`. Paths are relative to the table's file. A stimulus is media, features
+            or a saved prediction.
+        subject : int, str, Path or head, optional
+            As in `predict`. A head is not scored on the recordings that it was fitted on.
+        modalities : str or list of str, optional
+            As in `extract`.
+        language : str, optional
+            As in `extract`.
+        align : bool
+            As in `extract`.
+        tiling : {"seamless", "reference"}
+            As in `predict`.
+        fast : bool
+            As in `predict`.
+        framing : {"centre", "whole"}
+            As in `predict`.
+        subcortical_mask : str or Path, optional
+            As in `Prediction.save`.
+        progress : callable, optional
+            As in `extract`.
+
+        Returns
+        -------
+        object
+            It has the whole brain's `r` (the mean of the subjects') and `p`; `group_r`, `ceiling` and
+            `group_ceiling`, each None if there is none; `subjects`, a table by column; and `maps`,
+            `regions()` and `save()` as a `Score` has them. Each map's `data` has shape (1, vertices).
+
+        Examples
+        --------
+        >>> import numpy
+        >>> _ = long_prediction.save("film.npz")
+        >>> numpy.save("bold.npy", long_prediction.resample(tr=1).data)
+        >>> runs = {"subject": ["01"], "stimulus": ["film.npz"], "recording": ["bold.npy"], "tr": [1]}
+        >>> scores = model.score(runs)
+        >>> scores.subjects["subject"], round(scores.r, 3), scores.ceiling
+        (['01'], 1.0, None)
+        """
+        from tribe.analysis.studies import read_study
+        from tribe.analysis.study_scores import score_study
+        from tribe.outputs.options import SaveOptions
+
+        options = self._check_options(subject, modalities, False, tiling, fast, framing)
+        subcortex = SaveOptions.parse(subcortical_mask=subcortical_mask).subcortex
+        with forks.ModelAtWork():
+            reading = ReadOptions(options.modalities, language=language, align=align)
+            study = read_study(runs, self._predictor.space, subcortex, reading, allow_predictions=True)
+            return score_study(study, lambda: self._predictor, options, report_to(progress))
 
     def network(self, *, subject: int | str | None = None) -> PlainNetwork:
         """Return the network as a `torch.nn.Module`, on which hooks and gradients work.

@@ -16,10 +16,11 @@ from tribe.cli.experiment import experiment
 from tribe.cli.explain import explain
 from tribe.cli.export import export
 from tribe.cli.extract import extract
-from tribe.cli.findings import contrast, score
+from tribe.cli.findings import contrast
 from tribe.cli.flags import Debug, switch
 from tribe.cli.predict import predict
 from tribe.cli.regions import regions
+from tribe.cli.score import score
 from tribe.cli.stopping import was_interrupted
 from tribe.cli.summarize import summarize
 from tribe.core.errors import as_tribe_error

@@ -1,4 +1,4 @@
-"""`tribe contrast` and `tribe score`."""
+"""`tribe contrast`."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,7 @@ from tribe.cli import console, flags
 from tribe.cli.windows import parse_window
 from tribe.core.errors import TribeError
 
-_TEST, _TIMING = "Test", "Timing"  # panels of `--help`
+_TEST = "Test"  # a panel of `--help`
 
 
 def _argument(name: str, text: str) -> Any:
@@ -82,52 +82,4 @@ def contrast(
             f"{fdr:g}: of {summary['tested']:,} vertices, {a} is higher at {summary['a_above_b']:,} "
             f"and {b} at {summary['b_above_a']:,}"
         )
-    return save_and_report(result, paths, options)
-
-
-def score(
-    *,
-    prediction: Annotated[Path, _argument("PREDICTION", "A saved prediction (.npz or .npy).")],
-    recording: Annotated[
-        list[Path],
-        _argument(
-            "RECORDING", "A 4D NIfTI in MNI space, one or both files of a GIFTI pair, CIFTI, or an array."
-        ),
-    ],
-    output: flags.OptionalOutputs = None,
-    formats: flags.Formats = None,
-    tr: Annotated[
-        float | None, flags.option(_TIMING, "SECONDS", "The recording's TR.", "from its sidecar or header")
-    ] = None,
-    onset: Annotated[
-        float, flags.option(_TIMING, "SECONDS", "When the stimulus began in the recording.")
-    ] = 0.0,
-    lag: Annotated[float | None, flags.option(_TIMING, "SECONDS", "The haemodynamic lag.", "5")] = None,
-    shaping: flags.MapFlags,
-    force: flags.Force = False,
-) -> dict[str, Any]:
-    """Correlate a prediction with measured fMRI, by vertex and by region.
-
-    Examples:
-      tribe score saved.npz bold.nii.gz
-      tribe score saved.npz bold.L.func.gii --tr 1.5 --onset 12 -o r.png
-    """
-    from tribe.analysis import scores
-    from tribe.cli.outputs import Outputs
-    from tribe.cli.reports import save_and_report
-
-    outputs = Outputs.parse(output or [], formats)
-    options, paths = (
-        outputs.save_options(shaping, force),
-        outputs.paths_for_finding("score", scores.MAPS, force, [prediction, *recording]),
-    )
-    with console.show_progress("Scoring"):
-        result = scores.score(
-            prediction, recording, tr=tr, onset=onset, lag=lag, subcortical_mask=shaping.subcortical_mask
-        )
-    summary = result.summary()
-    console.say(
-        f"Mean r {result.r:.3f}, MSE {result.mse:.3f}, over {summary['scored']:,} vertices and "
-        f"{summary['rows']:,} volumes (TR {summary['tr']:g} s, lag {summary['lag']:g} s)"
-    )
     return save_and_report(result, paths, options)
