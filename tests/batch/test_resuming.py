@@ -167,3 +167,14 @@ def test_windows_paths_are_cut_from_stored_messages(monkeypatch):
     message = r"C:\Users\Ada B\in\a.mp4: D:\models\whisper\config.json is missing"
     cut = names.without_folders(message, [WindowsPath(r"C:\Users\Ada B\in\a.mp4")])
     assert cut == "a.mp4: config.json is missing"
+
+
+def test_a_methods_paragraph_is_written_again_when_its_companions_change(run):
+    def mentions_volumes(*formats):
+        assert run("predict", "in", "-o", "out", *(f"--format={name}" for name in formats)).status == 0
+        return "MNI152" in Path("out/a.md").read_text(encoding="utf-8")
+
+    assert not mentions_volumes("md")
+    assert mentions_volumes("md", "nii")
+    Path("out/a.md").unlink()
+    assert mentions_volumes("md", "nii")

@@ -167,3 +167,19 @@ def test_a_worker_gets_only_the_heads_path_and_refuses_a_changed_file(model, hea
     planted_head(model, seed=1).save(tmp_path / "head.safetensors")
     with pytest.raises(tribe.TribeError, match="has changed since the run began"):
         model.predict(FEATURES, subject=subject)
+
+
+def test_a_head_among_stimuli_is_not_taken_for_features(run, head):
+    head.save("head.safetensors")
+    assert "give it as --subject" in run("predict", "head.safetensors", "-o", "a.npz").err
+    result = run("predict", ".", "-o", "out/", "--format", "npz", "--json")
+    assert (result.status, len(json.loads(result.out)["results"])) == (0, 1)
+
+
+def test_compare_uses_the_head_for_both_stimuli(run, cortical):
+    doubled = planted_head(cortical, gain=2, change=np.zeros((96, 20484))).save("head.safetensors")
+    np.savez("other.npz", **random_features(5, seed=1))
+    assert run("compare", "clip.npz", "other.npz", "-o", "ab.npz", "--subject", doubled).status == 0
+    expected = cortical.predict("clip.npz").data - cortical.predict("other.npz").data
+    saved = tribe.load_prediction("ab.npz").data
+    assert_allclose(saved, 2 * expected[: len(saved)], atol=1e-5)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
+from pathlib import Path
 from typing import Any
 
 from tribe.batch.receipts import Output
@@ -180,9 +181,8 @@ def _with_absolute_paths(job: Job) -> Job:
     arrays = {name: path.absolute() for name, path in (stimulus.arrays or {}).items()} or None
     files = tuple(path.absolute() for path in stimulus.files)
     outputs = [Output(output.folder.absolute(), output.name) for output in job.outputs]
-    return Job.in_run(
-        job.index, replace(stimulus, path=stimulus.path.absolute(), files=files, arrays=arrays), outputs
-    )
+    stimulus = replace(stimulus, path=stimulus.path.absolute(), files=files, arrays=arrays)
+    return Job.in_run(job.index, stimulus, outputs, map(Path.absolute, job.all_paths))
 
 
 def _run_task(

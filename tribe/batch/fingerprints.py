@@ -6,6 +6,7 @@ Receipts store these descriptions, and an output is made again when its descript
 import functools
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ class ModelIdentities:
 
 
 def settings_for(
-    request: Request, stimulus: InputFiles, output: Path, models: dict[str, str]
+    request: Request, stimulus: InputFiles, output: Path, all_paths: Sequence[Path], models: dict[str, str]
 ) -> dict[str, Any]:
     """Return a receipt's `settings`. They omit the device, so that another machine can finish a run."""
     reading, subject = request.reading, request.predicting.subject
@@ -122,11 +123,18 @@ def settings_for(
         options |= {"pictures": PICTURES_VERSION} if format_of(output).kind == "picture" else {}
         options |= {"notice": NOTICE_VERSION} if format_of(output).suffix in (".html", ".surf.gii") else {}
         options |= {"scanner_clock": SCANNER_CLOCK_VERSION} if "clock" in options else {}
+        if format_of(output).kind == "methods":  # the paragraph describes the stimulus's other outputs
+            options["companions"] = sorted({format_of(path).suffix for path in all_paths})
     return {"options": options, "models": models}
 
 
 def settings_match(
-    request: Request, stimulus: InputFiles, output: Path, identities: ModelIdentities, receipt: Receipt
+    request: Request,
+    stimulus: InputFiles,
+    output: Path,
+    all_paths: Sequence[Path],
+    identities: ModelIdentities,
+    receipt: Receipt,
 ) -> bool:
     """Return whether a receipt's settings are those that this request would use."""
     options = {"tiling": "reference", "align": False} | receipt.settings["options"]  # as in version 1
@@ -139,7 +147,9 @@ def settings_match(
             options["tiling"] = tiling
         if options["align"] != align and not _has_subtitles(stimulus, receipt.summary):
             options["align"] = align
-        if receipt.settings | {"options": options} != settings_for(request, stimulus, output, models):
+        if receipt.settings | {"options": options} != settings_for(
+            request, stimulus, output, all_paths, models
+        ):
             return False
         # A receipt that passes is stored again in the current version, so its files are checked only once.
         return receipt.version > 1 or not (

@@ -30,6 +30,10 @@ class ManifestRow:
     error: str | None = None
 
     @property
+    def paths(self) -> list[Path]:
+        return [output.path for output in self.files]
+
+    @property
     def pending_outputs(self) -> list[Output]:
         return [output for output, files in self.files.items() if not files]
 

@@ -122,7 +122,9 @@ class Run:
         generator yields each stimulus as it finishes.
         """
         pending = {index: row for index, row in enumerate(self.rows) if row.status == "pending"}
-        jobs = [Job.in_run(index, row.stimulus, row.pending_outputs) for index, row in pending.items()]
+        jobs = [
+            Job.in_run(index, row.stimulus, row.pending_outputs, row.paths) for index, row in pending.items()
+        ]
         if not jobs:
             return self._refresh_folders()
         surveys = [row.survey for row in pending.values()]
@@ -174,7 +176,9 @@ class Run:
     def _read_receipts(self, row: ManifestRow, *, refresh: bool) -> None:
         """Mark those of the row's outputs as done that have a current receipt."""
         for output in () if row.stimulus.error else row.files:
-            matches = partial(settings_match, self.request, row.stimulus, output.path, self._identities)
+            matches = partial(
+                settings_match, self.request, row.stimulus, output.path, row.paths, self._identities
+            )
             if receipt := receipts.read_if_current(output, row.stimulus.files, matches, refresh=refresh):
                 row.files[output], row.summary = list(receipt.files), receipt.summary
 

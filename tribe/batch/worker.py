@@ -48,14 +48,18 @@ class Job:
     outputs: tuple[Output, ...] = ()  # in a run over a folder: the same paths, each of which gets a receipt
     index: int = 0  # its row in the manifest
     mask_folders: tuple[Path, ...] = ()  # outside a run: the folders that get a mask with these files
+    all_paths: tuple[Path, ...] = ()  # in a run: the stimulus's outputs, with those that are done already
 
     @property
     def is_in_run(self) -> bool:
         return bool(self.outputs)
 
     @classmethod
-    def in_run(cls, index: int, stimulus: InputFiles, outputs: Sequence[Output]) -> Job:
-        return cls(stimulus, tuple(output.path for output in outputs), tuple(outputs), index)
+    def in_run(
+        cls, index: int, stimulus: InputFiles, outputs: Sequence[Output], all_paths: Iterable[Path]
+    ) -> Job:
+        paths = tuple(output.path for output in outputs)
+        return cls(stimulus, paths, tuple(outputs), index, all_paths=tuple(all_paths))
 
 
 class Written(NamedTuple):
@@ -243,7 +247,9 @@ class Worker:
         listed = {name for output in job.outputs for name in receipts.listed_files(output)} if extras else ()
         intact = [file for file in extras if not (file.name in listed and is_unreadable_record(file))]
         check_destinations(intact, result.inputs, options.force)
-        return series_writers(result, paths, options, progress, companions=job.paths) | extras
+        return (
+            series_writers(result, paths, options, progress, companions=job.all_paths or job.paths) | extras
+        )
 
     def _open_and_hash(self, item: _JobItem) -> OpenStimulus:
         files = item.job.stimulus
@@ -291,7 +297,7 @@ class Worker:
         }
         for output, group in zip(job.outputs, written.files, strict=True):
             files = {path.name: written.facts[path] for path in group}
-            settings = settings_for(self._request, stimulus, output.path, models)
+            settings = settings_for(self._request, stimulus, output.path, job.all_paths, models)
             source = receipts.source_for(output.folder, stimulus.path)
             Receipt(source, item.digests, item.stamps, settings, files, stored).write(output.receipt)
         return summary, [[path.name for path in group] for group in written.files]

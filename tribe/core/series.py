@@ -165,7 +165,7 @@ class Provenance:
             stimulus=", ".join(dict.fromkeys(filter(None, (self.stimulus, other.stimulus)))) or None,
             fast_error=largest or None,
             framing="whole" if "whole" in (self.framing, other.framing) else common.framing,
-            extractors=common.extractors or next(iter(in_fp8), None),
+            extractors={**(common.extractors or {}), **next(iter(in_fp8), {})} or None,
         )
 
     @classmethod
@@ -176,9 +176,14 @@ class Provenance:
             values = [getattr(source, name) for source in listed]
             is_flagged = name in ("untrained", "made_up", "fast") and any(values)
             common[name] = is_flagged or (values[0] if values.count(values[0]) == len(values) else None)
+        # Each stimulus's words come from a file of its own, and the backbones that they share still count.
+        first, *others = (source.extractors or {} for source in listed)
+        shared = {role: name for role, name in first.items() if all(x.get(role) == name for x in others)}
+        common["extractors"] = shared or None
         # What is derived from a head's prediction has seen its recordings too.
         digests = dict.fromkeys(digest for source in listed for digest in source.fitted_on or ())
-        return cls(**common | {"fitted_on": tuple(digests) or None})
+        common["fitted_on"] = tuple(digests) or None
+        return cls(**common)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -35,7 +35,7 @@ from tribe.engine.network.changes import (
     run_changed_windows,
 )
 from tribe.engine.network.layouts import matches_size
-from tribe.engine.network.plain import HeadChoice, PlainNetwork
+from tribe.engine.network.plain import HeadChoice, PlainNetwork, merge_head
 from tribe.engine.network.runner import Runner
 from tribe.engine.network.tiling import count_time_points, window_starts
 from tribe.engine.network.weights import Weights
@@ -184,6 +184,21 @@ class Predictor:
     def embed(self, windows: Windows, progress: Progress) -> Array:
         """Return what the head reads, (time points, hidden)."""
         return self._run_until_finite(windows, None, progress)[0]
+
+    def average_head(self) -> Array:
+        """Return the matrix that maps an embedding to the average subject's vertices, (hidden, vertices)."""
+        with isolated(self.runtime.device), weights_errors():
+            self.checkpoint.check_unchanged()
+            weights = Weights(self.checkpoint, self.runtime.device, TORCH_DTYPES["fp32"])
+            matrix: Array = merge_head(weights, self.head_for(None))[0].T.cpu().numpy()
+        return matrix
+
+    def identify_extraction(self, modalities: Iterable[str]) -> list[object]:
+        """Return values that change whenever the models behind these modalities' features do."""
+        catalogue = self.extractor_for(modalities).catalogue
+        used = [name for name in modalities if name in catalogue.recipes]
+        identities = [(self._cache.identity(catalogue.find(name)), catalogue.groups(name)) for name in used]
+        return [*identities, catalogue.names.get("speech"), self.runtime.fp8]
 
     def copy_network(self, subject: Subject) -> PlainNetwork:
         """Return a new fp32 network whose parameters take gradients and share no memory with this one."""

@@ -18,6 +18,7 @@ from tribe.core import marks
 from tribe.core.arrays import Npz, open_safetensors, read_header, stored_format
 from tribe.core.errors import TribeError
 from tribe.core.files import Source, open_input, starts_with
+from tribe.core.heads import HEAD_RECORD, HEAD_SUFFIX
 from tribe.core.metadata import parse_json, read_sidecar
 from tribe.core.seals import MAX_SEALED_BYTES, SEALED_SUFFIXES, is_sealed
 from tribe.core.spaces import guess_space
@@ -148,6 +149,11 @@ def holds_a_prediction(path: Path) -> bool:
         shape, _ = read_header(file)
         return len(shape) == 2 and guess_space(shape[1]).is_known
     return False
+
+
+def is_head(path: Path) -> bool:
+    """Return True for the file of a fitted head, which has the suffix of a feature file."""
+    return path.suffix.lower() == HEAD_SUFFIX and stored_format(path) == HEAD_RECORD.name
 
 
 def holds_features(path: Path) -> bool:
