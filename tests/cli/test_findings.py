@@ -51,7 +51,7 @@ def test_the_terminal_names_the_strongest_regions_and_their_peaks(run, shared):
         ("-o a.tsv --regions V99", "no region 'V99'"),
         ("-o a.tsv --atlas aal", "atlas 'aal' is unknown"),
         ("-o a.tsv --resolution 3", "--resolution is for .nii.gz, .nii, and no output"),
-        ("-o a.nii --vmax 1", "--vmax is for .png, .mp4, .html"),
+        ("-o a.nii --vmax 1", "--vmax is for .png, .pdf, .svg, .mp4, .html"),
         ("-o a.nii --like clip.npz", "clip.npz: this is not a NIfTI volume"),
         ("-o a.nii --subcortical-mask absent.nii", "no such file"),
     ],
@@ -103,8 +103,8 @@ def test_an_exported_page_equals_the_direct_one_given_the_stimulus(run):
 
 @pytest.mark.usefixtures("film")
 def test_ablation_is_the_prediction_minus_that_without_and_extracts_once(run, files, monkeypatch):
-    extract, calls = Extractor.extract, []
-    monkeypatch.setattr(Extractor, "extract", lambda *given: calls.append(1) or extract(*given))
+    extract, calls = Extractor.extract_with_vectors, []
+    monkeypatch.setattr(Extractor, "extract_with_vectors", lambda *given: calls.append(1) or extract(*given))
     assert run("predict", "in/film.mp4", "--ablate", "--no-cache", "-o", "a.npz").status == 0
     assert len(calls) == 1
     assert files()[:5] == [

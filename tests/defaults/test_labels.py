@@ -71,7 +71,9 @@ def test_small_values_get_enough_digits(run):
 def test_what_is_named_is_drawn_as_named(run, drawn):
     names = ["L_STSdp", "R_STSdp", "V1", "MT", "FFC", "A1", "PHA1", "PGi", "44"]
     result = run("predict", "clip.npz", "-o", "a.png", "-o", "a.html", "--regions", ",".join(names))
-    assert sorted(regions_among(drawn)) == sorted(names)
+    in_table, on_brain = np.split(regions_among(drawn), [len(names)])
+    assert sorted(in_table) == sorted(names)
+    assert sorted(on_brain) == sorted(2 * ["STSdp", *names[2:]])  # once on each hemisphere
     assert all(
         f"  {name} " in result.err and f'"name": "{name}"' in Path("a.html").read_text() for name in names
     )
