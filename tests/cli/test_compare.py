@@ -66,6 +66,25 @@ def test_features_against_a_moved_copy_give_zero_and_say_so(run, a, b, offset, s
     assert "are the same" in err
 
 
+@pytest.mark.parametrize(
+    ("noise", "planted", "spans", "said"),
+    [
+        (0.03, 13, [[13, 14]], "That is not marked. They differ clearly from 13 to 14 s."),
+        (0.03, None, [], "That is not marked. No second stands out."),
+        (1, 13, [[0, 24]], "The video features differ from 0 to 24 s."),
+    ],
+)
+def test_the_noise_of_re_encoding_does_not_hide_an_edit(run, noise, planted, spans, said):
+    save("a.npz", 0, 24)
+    arrays = save("b.npz", 0, 24, planted)
+    video = arrays["video"]
+    video += noise * CONTENT["video"].std() * np.random.default_rng(1).standard_normal(video.shape)
+    np.savez("b.npz", **arrays)
+    summary, err = compare(run, "a.npz", "b.npz")
+    assert (summary["changed_features"]["video"], summary["identical"]) == (spans, False)
+    assert said in err
+
+
 def write_cut(name, patch=None):
     """Write two seconds of a wide picture, with a white patch at (top, left) during the second one."""
     frames = np.tile(np.linspace(40, 160, 128, dtype=np.uint8)[:, None], (8, 64, 1, 3))
@@ -83,6 +102,13 @@ def test_a_change_outside_the_square_is_reported_and_seen_with_whole_framing(run
     assert "outside" not in compare(run, "a.mp4", "middle.mp4", *options)[1]
     summary, said = compare(run, "a.mp4", "corner.mp4", *options, "--framing", "whole")
     assert (summary["identical"], summary["framing"], "outside" in said) == (False, "whole", False)
+
+
+def test_a_figure_explains_its_shading_only_if_it_has_any(run):
+    save("a.npz", 0, 12), save("b.npz", 0, 12, planted=6)
+    for other, is_shaded in (("a.npz", False), ("b.npz", True)):
+        compare(run, "a.npz", other, "-o", "x.svg", "--views", "ventral")
+        assert ("Shaded:" in Path("x.svg").read_text(encoding="utf-8")) == is_shaded
 
 
 def test_a_folder_gets_the_page_the_picture_the_tables_and_the_volume(run, files):

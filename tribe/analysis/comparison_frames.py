@@ -12,9 +12,9 @@ from PIL import Image
 from tribe.analysis.comparison_time import SharedTime, describe_spans, spans_where
 from tribe.core.progress import long_step
 from tribe.inputs.media.rgb import Pixels
+from tribe.inputs.media.shapes import SEEN_SHARE
 from tribe.inputs.tracks.base import PictureTrack, Times
 
-_SEEN_SHARE = 224 / 256  # of a frame's short side
 _RATE, _CELLS = 4, 32  # frames that are checked a second, and the cells along each side of one
 # Changes are in levels of 255, averaged over a cell. Strong compression changed cells by up to 27, and
 # those outside the square by up to twice as much as those inside.
@@ -64,7 +64,7 @@ def _thumbnails(track: PictureTrack, times: Times) -> Iterator[_Thumbnails]:
 
 def _shrink(rgb: Pixels) -> _Thumbnails:
     image = Image.fromarray(rgb)
-    (width, height), side = image.size, _SEEN_SHARE * min(image.size)
+    (width, height), side = image.size, SEEN_SHARE * min(image.size)
     left, top = (width - side) / 2, (height - side) / 2
     square, whole = (
         np.asarray(image.resize((_CELLS, _CELLS), Image.Resampling.BOX, box), np.int16)

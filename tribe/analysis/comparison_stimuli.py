@@ -2,17 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-
+from tribe.analysis.comparison_features import describe_changes, find_changes
 from tribe.analysis.comparison_frames import describe_changes_outside_square
-from tribe.analysis.comparison_time import SharedTime, share_features, spans_where
-from tribe.analysis.comparisons import (
-    ChangedFeatures,
-    Comparison,
-    describe_changed_features,
-    describe_unseen_difference,
-)
-from tribe.core.arrays import Array
+from tribe.analysis.comparison_time import share_features
+from tribe.analysis.comparisons import Comparison, describe_unseen_difference
 from tribe.core.errors import TribeError
 from tribe.core.options import PredictOptions
 from tribe.core.progress import Progress
@@ -23,8 +16,6 @@ from tribe.inputs.opening import OpenStimulus
 from tribe.inputs.raw import RawStimulus
 from tribe.prediction import Prediction
 from tribe_weights.config import FEATURE_RATE, MODALITIES
-
-_ROUNDING = 1e-5  # steps that differ by less than this share of their size count as equal
 
 
 def check_stimuli(
@@ -65,8 +56,8 @@ def compare_stimuli(
         _at_own_time(predictor.predict_windows(cropped[side], options, progress), starts[side], whole[side])
         for side in (0, 1)
     )
-    changed = _find_changes(cropped[0], cropped[1], n_steps, shared)
-    remarks = describe_changed_features(changed)
+    changes = find_changes(cropped[0].arrays, cropped[1].arrays, n_steps, shared)
+    changed, remarks = {name: change.spans for name, change in changes.items()}, describe_changes(changes)
     if shared.offset != offset:
         remarks.append(f"Features have two steps a second, so the offset was rounded to {shared.offset:g} s.")
     pictures = [each.picture for each in stimuli if isinstance(each, RawStimulus) and each.picture]
@@ -114,19 +105,3 @@ def _at_own_time(prediction: Prediction, start: float, whole: Windows) -> Predic
         duration=whole.duration,
         uncropped_end=whole.duration if is_cropped else None,
     )
-
-
-def _find_changes(a: Windows, b: Windows, n_steps: int, shared: SharedTime) -> ChangedFeatures:
-    """Return for each modality the seconds in which the features differ."""
-    changes = {}
-    for name in (name for name in MODALITIES if name in a.arrays or name in b.arrays):
-        differs = np.ones(n_steps, bool)  # the network reads an absent modality differently from zeros
-        if name in a.arrays and name in b.arrays:
-            first, second = (_padded(windows.arrays[name], n_steps) for windows in (a, b))
-            differs = np.abs(first - second).max(axis=0) > _ROUNDING * np.abs(first).max(axis=0)
-        changes[name] = spans_where(differs, shared, FEATURE_RATE)
-    return changes
-
-
-def _padded(array: Array, n_steps: int) -> Array:
-    return array if array.shape[1] == n_steps else np.pad(array, ((0, 0), (0, n_steps - array.shape[1])))

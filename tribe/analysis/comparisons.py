@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tribe.analysis.comparison_files import ComparisonFiles
-from tribe.analysis.comparison_time import SharedTime, check_offset, describe_spans, share_rows
+from tribe.analysis.comparison_time import SharedTime, check_offset, share_rows
 from tribe.analysis.findings import round_cell
 from tribe.analysis.groups import Group, PredictionLike, as_prediction
 from tribe.analysis.settings import check_settings
@@ -240,7 +240,6 @@ class Comparison:
             self.b,
             self.difference,
             *self.rank(options),
-            self.difference.reliable_span,
             self._changed_features,
             self.remarks,
         )
@@ -320,16 +319,6 @@ def name_both(a: Any, b: Any) -> tuple[str, str]:
         return names
     folders = [name_of(as_path(file).absolute().parent, "") for file in (a, b)]
     return names if folders[0] == folders[1] else (f"{folders[0]}/{names[0]}", f"{folders[1]}/{names[1]}")
-
-
-def describe_changed_features(changed: ChangedFeatures) -> list[str]:
-    """Say in which seconds the features differ."""
-    remarks = [
-        f"The {name} features differ {describe_spans(spans)}." for name, spans in changed.items() if spans
-    ]
-    if remarks:
-        remarks.append("The network looks both ways, so the response also moves before a change.")
-    return remarks
 
 
 def describe_unseen_difference(a: Prediction, b: Prediction) -> list[str]:

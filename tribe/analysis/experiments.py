@@ -172,9 +172,10 @@ class Experiment(dict[str, Contrast]):
             )
             for name, contrast in self.items()
         ]
-        counts = ", ".join(f"{name}: {len(stimuli)} stimuli" for name, stimuli in fitted.conditions.items())
+        counts = ", ".join(f"{len(stimuli)} of {name}" for name, stimuli in fitted.conditions.items())
+        source = run.provenance.stimulus
         report = experiment_page.Report(
-            f"Experiment: {run.provenance.stimulus}",
+            f"Experiment: {source}" if source else "Experiment",
             contrasts,
             curves.TIMES,
             lambda atlas: {
@@ -182,8 +183,9 @@ class Experiment(dict[str, Contrast]):
             },
             self._remarks,
             {
-                "Stimulus": str(run.provenance.stimulus),
-                "Design": f"{len(fitted.plan.trials)} trials in {run.seconds:g} s; {counts}",
+                "Stimulus": f"The run was composed from {source}." if source else "The run has no name.",
+                "Design": f"It has {len(fitted.plan.trials)} trials in {run.seconds:g} s. "
+                f"Its distinct stimuli are {counts}.",
             },
         )
         experiment_page.write(report, options, path)

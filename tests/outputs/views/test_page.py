@@ -151,6 +151,8 @@ def test_the_keyboard_finds_any_area_and_reads_the_tables_value(show, prediction
     best = tab.evaluate("['ffa', 'mt', 'l_v1', 'v1', 'places'].map((query) => findRegions(query)[0].name)")
     assert best == ["FFA", "MT", "L_V1", "V1", "PPA"]
     assert tab.evaluate("data.atlas.names.filter((name) => findRegions(name)[0].name !== name)") == []
+    tab.fill("#search", "hippocampus")
+    assert "mostly on the medial wall: L_H, R_H." in tab.inner_text("#matches")
 
 
 def test_the_square_is_the_part_of_the_frame_that_the_encoder_gets(show, prediction_page):
@@ -263,6 +265,8 @@ def test_an_experiments_report_shows_each_contrast_with_its_curves(show, folder,
     tab = show(folder / "experiment" / "report.html", size)
     assert tab.locator("#contrast option").all_text_contents() == [f"{HOSTILE} - faces", f"faces - {HOSTILE}"]
     assert tab.inner_text("#area").startswith("L_PHA1, parahippocampal")
+    assert "It has 8 trials in 80 s." in tab.inner_text("#facts")
+    assert "None" not in tab.title() + tab.inner_text("#facts")
     tab.select_option("#contrast", index=1)
     tab.select_option("#map", "t")
     check_fits(tab, ".scene", "#chart")
@@ -345,6 +349,7 @@ def test_a_comparison_marks_the_changed_features_or_says_that_nothing_differs(sh
 
     assert run("compare", "a.npz", "a.npz", "-o", "same.html").status == 0
     assert show(tmp_path / "same.html", PHONE).inner_text("#finding") == "The two predictions do not differ."
+    assert "leaves out" not in tab.inner_text("#facts")
 
 
 # An explanation

@@ -1,8 +1,9 @@
-"""Cut a very long, thin picture down to its middle, which is all that the model sees of it."""
+"""The part of a picture that the model sees. A very long, thin one is cut down to its middle."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+SEEN_SHARE = 224 / 256  # the side of the square that the model sees, as a share of a frame's shorter side
 _STRIP_RATIO = 64  # resizing a picture of this shape as a whole takes 20 MB
 _KEPT_RATIO = 5  # the resize also reads the pixels next to the central square
 

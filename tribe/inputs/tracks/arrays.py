@@ -30,11 +30,11 @@ class FrameArray(PictureTrack):
     """RGB frames, (frames, height, width, 3). Without `fps`, the only frame is a still image."""
 
     def __init__(self, frames: NDArray[np.uint8], fps: float | None) -> None:
-        self._frames, self._rate, self.is_still = frames, fps and (nominal_rate(fps) or fps), fps is None
-        self.key = _key_of(frames, fps)
+        self._frames, self.key, self.is_still = frames, _key_of(frames, fps), fps is None
+        self._rate = 0.0 if fps is None else nominal_rate(fps) or fps
 
     def numbers_at(self, times: Times) -> FrameNumbers:
-        return evenly_spaced_numbers(times, self._rate or 0, len(self._frames))
+        return evenly_spaced_numbers(times, self._rate, len(self._frames))
 
     def frames(self, numbers: FrameNumbers, stop: Event) -> Iterator[Frame]:
         for number in numbers.tolist():

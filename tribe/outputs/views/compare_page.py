@@ -28,7 +28,6 @@ class Report(NamedTuple):
     difference: Series  # a minus b
     listing: Listing  # the regions that differ most, in order
     largest: tuple[float, str] | None  # the time and the region that differ most; None if none is ranked
-    reliable_span: tuple[float, float]  # the times outside it are biased in A or B, and were not ranked
     changed_features: Mapping[str, Sequence[TimeWindow]] | None  # by modality; None if they are unknown
     remarks: Sequence[str]  # whole sentences, such as what was left out
 
@@ -51,7 +50,6 @@ def write(report: Report, options: SaveOptions, path: Path) -> None:
         **page.common_data(context, atlas),
         **shown,
         "unit": captions.unit(report.a),
-        "reliableSpan": report.reliable_span,
         "facts": _facts(report, shown["facts"], stimuli),
         "panels": [*panels, shown["panels"][0] | {"label": "A \N{MINUS SIGN} B"}],
         "stimuli": [stimulus.data for stimulus in stimuli.values()],

@@ -10,18 +10,19 @@ from tribe.outputs.context import WriteContext
 from tribe.outputs.options import SaveOptions
 from tribe.outputs.views import captions, colours
 from tribe.outputs.views.compare_page import Report
-from tribe.outputs.views.figures.content import Brains, Chart, Content, Curve
+from tribe.outputs.views.figures.content import Brains, Chart, Content, Curve, biased_edges
 from tribe.outputs.views.figures.drawing import write_figure
 
-_NO_TEST = (
-    "Two stimuli allow no test of significance. Shaded: the biased start and end, which are not ranked."
-)
+_NO_TEST = "Two stimuli allow no test of significance."
+_SHADING = "Shaded: the biased start and end, which are not ranked."
 
 
 def write(report: Report, options: SaveOptions, name: str, path: Path) -> None:
     sides = {"A": report.a, "B": report.b, "A minus B": report.difference}
     contexts = {label: WriteContext(series, options) for label, series in sides.items()}
     moments = _choose_moments(report, options)
+    charts = _charts(report, options, [row for row in moments.values() if row is not None])
+    is_shaded = any(chart.shaded for chart in charts)
     content = Content(
         title=f"{report.names[0]} (A) and {report.names[1]} (B)",
         brains=[
@@ -31,8 +32,8 @@ def write(report: Report, options: SaveOptions, name: str, path: Path) -> None:
         ],
         limit=max(colours.scale_limit(context) for context in _that_set_the_scale(list(contexts.values()))),
         unit=captions.unit(report.a),
-        charts=_charts(report, options, [row for row in moments.values() if row is not None]),
-        notes=[*report.remarks, _NO_TEST],
+        charts=charts,
+        notes=[*report.remarks, f"{_NO_TEST} {_SHADING}" if is_shaded else _NO_TEST],
     )
     write_figure(content, WriteContext(report.difference, options, name, listing=report.listing), path)
 
@@ -61,9 +62,7 @@ def _charts(report: Report, options: SaveOptions, rows: list[int]) -> list[Chart
     series, responses = report.difference, report.listing.responses
     if not responses or len(series.data) < 2:
         return []
-    times, (first, last) = series.times, report.reliable_span
-    edges = ((series.start, min(first, times[-1])), (max(last, series.start), float(times[-1])))
-    shaded = [(start, end) for start, end in edges if start < end]
+    times, shaded = series.times, biased_edges(series)
     marks, top = times[rows].tolist(), responses[0]
     atlas = WriteContext(series, options).regions(or_cortex=True)
     a, b = (atlas.means(part.data)[:, atlas.regions.index(top.region)] for part in (report.a, report.b))

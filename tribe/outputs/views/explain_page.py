@@ -9,6 +9,11 @@ from tribe.outputs.context import WriteContext
 from tribe.outputs.options import SaveOptions
 from tribe.outputs.views import page
 
+_METHOD = (
+    "A second of audio or video is taken out by replacing its features with their mean over the stimulus. "
+    "A word's vector is subtracted; if only features were given, a second of text is set to zero."
+)
+
 
 class Report(NamedTuple):
     prediction: Series  # with nothing taken out
@@ -32,6 +37,7 @@ def write(report: Report, options: SaveOptions, path: Path) -> None:
         "limits": list(report.limits),
     }
     data = page.page_data(context) | {"explanation": explanation}
+    data["facts"]["Method"] = _METHOD
     page.write_page(path, context.series, data, ["explain"])
 
 

@@ -24,7 +24,6 @@ from tribe.core.series import Series
 from tribe.core.spaces import N_VERTICES
 from tribe.outputs.context import WriteContext
 from tribe.outputs.formats import sidecar
-from tribe.outputs.options import SaveOptions
 from tribe.outputs.views import captions, colours, page_facts, page_media
 from tribe.outputs.views.ranking import list_regions, without_wall_regions
 
@@ -94,7 +93,7 @@ def common_data(context: WriteContext, atlas: Atlas) -> dict[str, Any]:
             "triangles": [to_base64(fsaverage5().triangles_of(side), "<u2") for side in HEMISPHERES],
             "greys": to_base64(np.rint(255 * colours.cortex_greys()), "u1"),
         },
-        "atlas": _atlas_data(atlas, context.options),
+        "atlas": _atlas_data(atlas, context),
     }
 
 
@@ -129,13 +128,16 @@ def panel(context: WriteContext, atlas: Atlas, limit: float, label: str = "") ->
 
 def clickable_regions(context: WriteContext) -> Atlas:
     """Return all of the atlas's own regions. One on the medial wall is kept only if listed or chosen."""
-    series, options = context.series, context.options
-    everything = WriteContext(series, replace(options, regions=(), pooled=False)).regions(or_cortex=True)
-    responses = list_regions(context, _N_LISTED_REGIONS).responses
+    series, responses = context.series, list_regions(context, _N_LISTED_REGIONS).responses
     kept = {member for response in responses for member in response.members}
-    atlas = without_wall_regions(everything, series.space, keep=kept | chosen_areas(context))
+    atlas = without_wall_regions(_whole_atlas(context), series.space, keep=kept | chosen_areas(context))
     # The table of a contrast or a score leaves the wall's vertices out of a region's mean.
     return atlas.restricted_to(outside_medial_wall(series.space)) if series.is_map else atlas
+
+
+def _whole_atlas(context: WriteContext) -> Atlas:
+    options = replace(context.options, regions=(), pooled=False)
+    return WriteContext(context.series, options).regions(or_cortex=True)
 
 
 def chosen_areas(context: WriteContext) -> set[str]:
@@ -150,7 +152,9 @@ def region_data(name: str, plain_name: str, members: Collection[str], atlas: Atl
     return {"name": name, "plainName": plain_name, "members": indices}
 
 
-def _atlas_data(atlas: Atlas, options: SaveOptions) -> dict[str, Any]:
+def _atlas_data(atlas: Atlas, context: WriteContext) -> dict[str, Any]:
+    options, shown = context.options, set(atlas.regions)
+    on_wall = [name for name in _whole_atlas(context).regions if name not in shown]
     glossary, commons = options.cortical_atlas.glossary, []
     for common in common_names() if glossary is glossaries()["hcp"] else ():
         members = [name for name in atlas.regions if area_of(name) in common.areas]
@@ -162,6 +166,7 @@ def _atlas_data(atlas: Atlas, options: SaveOptions) -> dict[str, Any]:
         "plainNames": [options.plain_name(name) for name in atlas.regions],
         "keywords": [" ".join(glossary.get(area_of(name), ())) for name in atlas.regions],
         "commonNames": [common for common in commons if common["members"]],
+        "onWall": [region_data(name, options.plain_name(name), (), atlas) for name in on_wall],
         "sizes": atlas.sizes.tolist(),
         "labels": to_base64(atlas.labels[:N_VERTICES], "<i2"),
     }

@@ -9,12 +9,12 @@ from tribe.outputs.context import WriteContext
 # The sentence for each entry of `Series.analysis`. An entry without a value gets none.
 _ANALYSIS_SENTENCES = {
     "Method": "This is a {}.",
-    "Statistic": "Its statistic is: {}.",
+    "Statistic": "The statistic shown is '{}'.",
     "A": "A is {}.",
     "B": "B is {}.",
     "Offset": "B's content is taken to come {} s later than A's.",
     "SharedTime": "They are compared between {} s of A.",
-    "FeaturesCropped": "Both sets of features were cropped to that time before they were predicted.",
+    "FeaturesCropped": "The network was given only the features of that time.",
     "Interpolated": "B is interpolated between its time points.",
     "ReliableSpan": "Only the time between {} s is ranked.",
     "Conditions": "The conditions are {}.",
@@ -27,10 +27,20 @@ _ANALYSIS_SENTENCES = {
     "FalseDiscoveryRate": "The false discovery rate is controlled at {}.",
     "Thresholded": "Vertices that are not significant are set to zero.",
     "Prediction": "The prediction that was scored is: {}.",
-    "Rows": "{} volumes were scored.",
+    "Rows": "The score covers {} volumes.",
     "TR": "The recording's TR is {} s.",
     "Onset": "The stimulus begins {} s into the recording.",
     "Lag": "The response is taken to lag by {} s.",
+    "Confounds": "These confounds were regressed out: {}.",
+    "Parcels": "The recording holds {} parcels.",
+    "ByParcel": "The recordings are parcel series.",
+    "Subjects": "The number of subjects is {}.",
+    "Runs": "The number of runs is {}.",
+    "Films": "The number of stimuli is {}.",
+    "SharedFilms": "Subjects share {} of them.",
+    "LargestGap": "Subjects' volumes were matched up to {} s apart.",
+    "CleanedRuns": "These confounds were regressed out, each in this many runs: {}.",
+    "Shifts": "The p values come from {} circular shifts.",
     "ZeroIsMissing": "Vertices without a value are set to zero, and count towards no region.",
 }
 
@@ -87,9 +97,7 @@ def _time(series: Series, stride: int) -> str:
         f"There are {len(series.data)} time points, {step:g} s apart, on the {series.clock}'s clock."
     ]
     if series.provenance.is_unknown and step == 1:
-        sentences.append(
-            "The file does not say what made it, so that TR is assumed unless it stated its times."
-        )
+        sentences.append("Their origin is not recorded. For a file that lists no times, this TR is assumed.")
     if series.excerpt:
         sentences.append("They are an excerpt, from {:g} to {:g} s of the stimulus.".format(*series.excerpt))
     if series.clock != "scanner":
@@ -110,6 +118,8 @@ def _analysis_sentence(name: str, value: Any) -> str:
             return f"Responses are averaged from {in_words(start)} s to the end."
         case "Window", [start, end]:
             return f"Responses are averaged from {in_words(start)} to {in_words(end)} s."
+        case ("Offset", 0) | ("LeftOut", {"A": 0, "B": 0}):
+            return ""
         case "LeftOut", {"A": a, "B": b}:
             return f"That leaves out {in_words(a)} s of A and {in_words(b)} s of B."
         case "ReliableSpan", [float(first), float(last)] if first >= last:

@@ -14,12 +14,12 @@ from PIL.Image import Image
 
 from tribe.core.series import Provenance, Series
 from tribe.core.text import name_as_text
+from tribe.inputs.media.shapes import SEEN_SHARE
 from tribe.outputs.views import captions
 from tribe.outputs.views.page_facts import in_words
 from tribe.outputs.views.playback import SOUND_RATE, Playback
 
 MAX_SOUND_SECONDS = 1200
-SEEN_SHARE = 224 / 256  # the side of the square that the model sees, as a share of the frame's shorter side
 _MAX_PICTURES, _PICTURE_RATE, _PICTURE_SIZE = 600, 2, (400, 300)
 _PICTURE_BYTES = 11000  # for each picture of the stimulus; more if there are under 100
 _JPEG_LEVELS = ((1, 80), (1, 55), (1, 35), (2, 50), (4, 50))  # (shrink factor, JPEG quality), best first

@@ -15,7 +15,7 @@ from tribe.core.arrays import Array
 from tribe.outputs.context import Listing, Response, WriteContext
 from tribe.outputs.views import captions, colours, outlines, raster
 from tribe.outputs.views.canvas import LABEL_SIZE, Box, Canvas, mark_time, save_png
-from tribe.outputs.views.figures.content import Brains, Chart, Content, Curve
+from tribe.outputs.views.figures.content import SHADING_NOTE, Brains, Chart, Content, Curve, biased_edges
 from tribe.outputs.views.ranking import EDGE_NOTE, list_regions
 
 WIDTH, HEIGHT, HEIGHT_OF_A_MAP, UNIT = 1920, 1080, 850, 20
@@ -25,7 +25,6 @@ _CHART = (MARGIN + 50, 850, WIDTH - 2 * MARGIN - 50, 170)
 _TABLE_TOP, _COLUMN_ENDS = 375, (PANEL_LEFT + PANEL_WIDTH - 85, PANEL_LEFT + PANEL_WIDTH)
 _MAX_TWO_LINE_ROWS, _MAX_WIDENING, _GAP = 10, 500, 16
 _SMALL = 0.8  # the size of plain names
-_SHADING = "shaded: predictions are biased near the start and the end"
 
 
 def write(context: WriteContext, path: Path | IO[bytes]) -> None:
@@ -61,7 +60,7 @@ def _write_for_screen(context: WriteContext, path: Path | IO[bytes]) -> None:
     if has_time:
         canvas.text(PANEL_LEFT, 175, label, colours.INK, 1.3, max_width=PANEL_WIDTH)
         canvas.time_course(_CHART, listing.responses, series)
-        canvas.text(WIDTH - MARGIN, _CHART[1] - 14, _SHADING, size=0.8, anchor="rm")
+        canvas.text(WIDTH - MARGIN, _CHART[1] - 14, SHADING_NOTE, size=0.8, anchor="rm")
     pixels = canvas.pixels()
     if has_time and index is not None:
         mark_time(pixels, _CHART, index, len(series.data))
@@ -84,10 +83,9 @@ def figure_content(context: WriteContext) -> Content:
         Curve(": ".join(filter(None, (each.region, each.plain_name))), series.times, each.curve, index)
         for index, each in enumerate(listing.responses)
     ]
-    first, last = series.reliable_span
-    shaded = [(series.start, first), (last, float(series.times[-1]))]
+    shaded = biased_edges(series)
     marks = [float(series.times[each.row]) for each in moments if each.row is not None]
-    notes = [_SHADING] if any(start < end for start, end in shaded) else []
+    notes = [SHADING_NOTE] if shaded else []
     return content._replace(
         brains=[Brains(each.label, each.values) for each in moments],
         charts=[Chart(curves, content.unit, listing.title, marks, shaded)],

@@ -1,6 +1,7 @@
 """Draw a figure's charts: curves over time, and a map's regions as dots."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,16 @@ from numpy.typing import NDArray
 
 from tribe.outputs.context import Listing, StimulusValues
 from tribe.outputs.views.figures.content import Chart, Curve
-from tribe.outputs.views.figures.sheet import LABEL_HEIGHT, LABEL_PADDING, LINE, MARGIN, NORMAL, SMALL, Sheet
+from tribe.outputs.views.figures.sheet import (
+    LABEL_HEIGHT,
+    LABEL_PADDING,
+    LINE,
+    MARGIN,
+    NORMAL,
+    SMALL,
+    Box,
+    Sheet,
+)
 from tribe.outputs.views.outlines import LabelPlacer, shortened
 
 _CHART_HEIGHT, _RIGHT_MARGIN, _TICKS_HEIGHT = 62, 12, 4 + SMALL * LINE
@@ -49,8 +59,7 @@ def _draw_chart(sheet: Sheet, chart: Chart, span: Range, left: float) -> None:
     height = max(_CHART_HEIGHT, sheet.width_of(y_label := sheet.fitted(chart.y_label, 2 * _CHART_HEIGHT)))
     axes = sheet.axes((left, top, width, height))
     for start, end in chart.shaded:
-        if start < end:
-            axes.axvspan(start, end, color=theme.shade, linewidth=0, zorder=0)
+        axes.axvspan(start, end, color=theme.shade, linewidth=0, zorder=0)
     axes.axhline(0, color=theme.rule, linewidth=0.5)
     for time in chart.marks:
         axes.axvline(time, color=theme.ink, linewidth=0.6, linestyle=":")
@@ -58,17 +67,33 @@ def _draw_chart(sheet: Sheet, chart: Chart, span: Range, left: float) -> None:
     axes.set_yticks(list(y_ticks), list(y_ticks.values()))
     axes.set_ylim(heights)
     sheet.text(MARGIN + 3, top + height / 2, y_label, rotation=90, ha="center", va="center")
-    placer = LabelPlacer(np.zeros((int(height), int(width)), bool), LABEL_HEIGHT)
-    for time, value, text in chart.labels[:_MAX_LABELS]:
-        text = shortened(text, _MAX_LABEL_LENGTH)
-        x, y = float(np.interp(time, span, (0, width))), float(np.interp(value, heights, (height, 0)))
-        placer.keep_clear(x, y)
-        if label := placer.place(text, sheet.width_of(text) + LABEL_PADDING, (x, y)):
-            sheet.label(label, left, top)
+    _draw_labels(sheet, chart, (left, top, width, height), span, heights)
     sheet.y = top + height
     _label_x(sheet, axes, span, (left, width), ["time (s)"])
     sheet.y += _TICKS_HEIGHT + SMALL * LINE + 2
     sheet.legend([(text, style) for text, style in legend if text])
+
+
+def _draw_labels(sheet: Sheet, chart: Chart, box: Box, span: Range, heights: Range) -> None:
+    """Put each label near its point, and off the bars where there is room."""
+    left, top, width, height = box
+    across, down = partial(np.interp, xp=span, fp=(0, width)), partial(np.interp, xp=heights, fp=(height, 0))
+    bars = np.zeros((int(height), int(width)), bool)
+    for curve in chart.curves:
+        if chart.labels and curve.widths is not None:
+            for start, length, value in zip(curve.times, curve.widths, curve.values, strict=True):
+                upper, lower = sorted(down([0, value]).astype(int))
+                bars[upper : lower + 1, int(across(start)) : int(across(start + length)) + 1] = True
+    placer = LabelPlacer(bars, LABEL_HEIGHT)
+    labels = [
+        (shortened(text, _MAX_LABEL_LENGTH), (float(across(time)), float(down(value))))
+        for time, value, text in chart.labels[:_MAX_LABELS]
+    ]
+    for _, point in labels:
+        placer.keep_clear(*point)
+    for text, point in labels:
+        if label := placer.place(text, sheet.width_of(text) + LABEL_PADDING, point):
+            sheet.label(label, left, top)
 
 
 def draw_regions(sheet: Sheet, listing: Listing) -> None:

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from tribe.core.arrays import Array
+from tribe.core.series import Series
 from tribe.outputs.context import Listing
+
+SHADING_NOTE = "shaded: predictions are biased near the start and the end"
 
 
 class Brains(NamedTuple):
@@ -46,3 +49,10 @@ class Content(NamedTuple):
     charts: Sequence[Chart] = ()
     listing: Listing | None = None  # a map's regions, which are drawn as dots
     notes: Sequence[str] = ()
+
+
+def biased_edges(series: Series) -> list[tuple[float, float]]:
+    """Return the stretches of a series's curve that a chart shades."""
+    (first, last), end = series.reliable_span, float(series.times[-1])
+    edges = ((series.start, min(first, end)), (max(last, series.start), end))
+    return [(start, stop) for start, stop in edges if start < stop]

@@ -36,9 +36,10 @@ class Panel {
     return series;
   }
 
-  // Return, as text, the mean over these areas now.
+  // Return, as text, the mean over these areas now. A comparison's A and B get the same number of digits.
   reading(members) {
-    return signed(interpolate(this.curveOf(members), state.time / data.step), this.peak);
+    const peak = Math.min(this.peak, ...panels.slice(0, 2).map((panel) => panel.peak));
+    return signed(interpolate(this.curveOf(members), state.time / data.step), peak);
   }
 
   draw(outline) {

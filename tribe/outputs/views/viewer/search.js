@@ -18,16 +18,18 @@ function atlasEntries() {
 
 const search = { entries: atlasEntries(), matches: [], active: 0 };
 
-// Return the regions in which each word of the query begins a word. Those with that very code come first.
+// A region matches if each word of the query begins one of its words.
+const matcherFor = (query) => ({ words }) => wordsOf(query).every((start) => words.some((word) => word.startsWith(start)));
+
+// Return the matching regions. Those with that very code come first.
 function findRegions(query) {
-  const wanted = wordsOf(query), typed = query.trim().toLowerCase();
+  const typed = query.trim().toLowerCase();
   const closeness = ({ name }) => {
     const code = name.toLowerCase(), area = code.replace(/^[lr]_/, "");
     return [code === typed, area === typed, code.startsWith(typed), true].indexOf(true);
   };
-  const isMatch = ({ words }) => wanted.every((start) => words.some((word) => word.startsWith(start)));
   const groups = data.listing.listed.filter(({ name }) => search.entries.every((entry) => entry.name !== name));
-  return [...groups.map(withWords), ...search.entries].filter(isMatch).sort((a, b) => closeness(a) - closeness(b));
+  return [...groups.map(withWords), ...search.entries].filter(matcherFor(query)).sort((a, b) => closeness(a) - closeness(b));
 }
 
 function openMatches() {
@@ -35,7 +37,9 @@ function openMatches() {
   const option = (region, index) =>
     element("li", { id: `match-${index}`, role: "option", onclick: () => pickMatch(region) }, region.name, element("small", {}, region.plainName));
   $("matches").replaceChildren(...search.matches.map(option));
-  if (!search.matches.length) $("matches").append(element("li", {}, "No area of this atlas has that name."));
+  const onWall = data.atlas.onWall.map(withWords).filter(matcherFor($("search").value)).map(({ name }) => name);
+  if (onWall.length) $("matches").append(element("li", {}, `Left out for lying mostly on the medial wall: ${onWall.join(", ")}.`));
+  else if (!search.matches.length) $("matches").append(element("li", {}, "No area of this atlas has that name."));
   showMatches(true);
   activateMatch(0);
 }
