@@ -32,6 +32,7 @@ def test_fmripreps_table_means_motion_tissues_and_cosines(tmp_path):
         "  1.5  -2  \n  2.5  3e-05  \n  0  4  \n",  # FSL and SPM
         ",a,b\n0,1.5,-2\n1,2.5,3e-05\n2,0,4\n",  # pandas
         '"a" "b"\n"1" 1.5 -2\n"2" 2.5 3e-05\n"3" 0 4\n',  # R
+        "a,b\n,mm\n1.5,-2\n2.5,3e-05\n0,4\n",
         "a,b\n1.5,-2,\n2.5,3e-05,\n0,4,\n",
         "a\tempty\tb\n1.5\tn/a\t-2\n2.5\tn/a\t3e-05\n0\tn/a\t4",
     ],
@@ -59,8 +60,10 @@ def test_an_empty_first_row_takes_the_second(tmp_path):
         ("a\tb\n1\t2\n3\tn/a\n4\t5\n", "row 3 has no value in b"),
         ("a\tb\n1\t2x\n3\t4\n", "row 2: '2x' in b is not a number"),
         ("a\tb\n1\t2\n3\tinf\n", "row 3: 'inf' in b is not a number"),
+        ("a\tb\tc\n#DIV/0!\t2\tn/a\n3\t4\t5\n", "row 2: '#DIV/0!' in a is not a number"),
+        ("a\tnote\n1\tok\n2\tok\n", "row 2: 'ok' in note is not a number"),
         ("a,b\n1,2\n3,4,5\n", "row 3 has 3 cells"),
-        ("a\tb\n", "no row holds only numbers"),
+        ("a\tb\n", "it holds no numbers"),
         ("a\nn/a\n", "it holds no numbers"),
     ],
 )

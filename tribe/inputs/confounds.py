@@ -23,6 +23,7 @@ _MOTION = ("transx", "transy", "transz", "rotx", "roty", "rotz")
 _MOTION_BEFORE_1_2 = ("x", "y", "z", "rotx", "roty", "rotz")  # as fMRIPrep named them before version 1.2
 _TISSUES = ("whitematter", "csf")
 _COSINE = re.compile(r"cosine\d+")
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # a spreadsheet's error, such as #REF!, is no comment
 _ROW_NAMES = re.compile(r"|unnamed\d+")  # the header of the column in which pandas and R number the rows
 
 Rows = list[tuple[int, list[str]]]  # each row's number as the user sees it, and its cells
@@ -77,7 +78,7 @@ def _cells_of_text(text: str) -> tuple[list[str] | None, Rows]:
     lines = [
         (number, line)
         for number, line in enumerate(text.split("\n"), 1)
-        if line.strip(" \t,;") and not line.lstrip().startswith("#")
+        if line.strip(" \t,;") and not _COMMENT.match(line)
     ]
     last = lines[-1][1] if lines else ""
     delimiter = next((mark for mark in "\t;," if mark in last), None)
@@ -85,13 +86,18 @@ def _cells_of_text(text: str) -> tuple[list[str] | None, Rows]:
         rows = [(number, _split(line, delimiter)) for number, line in lines]
     except csv.Error as error:
         raise TribeError("this is not a table of numbers; save it as .tsv or .csv") from error
-    first = next((i for i, (_, cells) in enumerate(rows) if all(map(_is_value, cells))), None)
+    width = len(rows[-1][1]) if rows else 0
+    first = next((index for index, (_, cells) in enumerate(rows) if _is_data(cells, width)), None)
     if first is None:
-        raise TribeError("no row holds only numbers; give a table with a row of numbers for each volume")
-    # A title may lie above the header. A row with a mistyped number must not pass for either.
-    while first and 2 * sum(map(_is_number, rows[first - 1][1])) >= len(rows[first][1]):
-        first -= 1
-    return rows[first - 1][1] if first else None, rows[first:]
+        raise TribeError("it holds no numbers; give a table with a row of numbers for each volume")
+    # The header names the most columns: a title may lie above it, and a row of units below it.
+    above = [cells for _, cells in rows[:first] if not any(cells[width:])]
+    return max(above, key=lambda cells: sum(map(bool, cells)), default=None), rows[first:]
+
+
+def _is_data(cells: list[str], width: int) -> bool:
+    """Return True for a row of values, also if some are mistyped, so that those are reported."""
+    return all(map(_is_value, cells)) or (len(cells) == width and any(map(_is_number, cells)))
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
@@ -147,7 +153,8 @@ def _from_cells(header: list[str] | None, rows: Rows, path: Path | None) -> Conf
                 target[position] = _parse(cell)
             except ValueError as error:
                 raise TribeError(
-                    f"row {number}: {cell[:40]!r} in {header[column][:40]} is not a number; correct it"
+                    f"row {number}: {cell[:40]!r} in {header[column][:40]} is not a number; correct it, or "
+                    "delete that column"
                 ) from error
     return Confounds(_without_gaps(values, [header[i] for i in chosen], rows), bool(of_fmriprep), path)
 
