@@ -223,6 +223,26 @@ def test_finished_heads_survive_an_interruption_and_only_changed_ones_are_fitted
     assert not any(name.encode() in content for name in (tmp_path.name, "bold0", "film0", "runs.tsv"))
 
 
+def test_a_head_is_not_scored_on_its_own_recordings_even_from_a_saved_prediction(model):
+    write_runs(*noisy_runs(model, "a", [stimulus := film(0)], 3))
+    head = model.fit("runs.tsv")["a"]
+    model.predict(stimulus, subject=head).save("saved.npz")
+    with pytest.raises(tribe.TribeError, match="fitted on"):
+        model.score("runs.tsv", subject=head.save("a.safetensors"))
+    with pytest.raises(tribe.TribeError, match="fitted on"):
+        tribe.score("saved.npz", shutil.copy("bold0.npy", "renamed.npy"), tr=1)
+
+
+def test_media_are_fitted_again_only_if_their_features_would_change(run, media_weights, embedded):
+    Path("story.txt").write_text(" ".join(f"word{index % 7} and{index}" for index in range(200)))
+    write_runs(("a", "story.txt", noise(0, (130, 100))), atlas="schaefer100")
+    command = ("fit", "runs.tsv", "-o", "heads", "--weights", media_weights, "--json")
+    assert statuses(result := run(*command)) == {"a": "fitted"}
+    assert json.loads(result.out)["subjects"]["a"]["helped"] == ("did not help" not in result.err)
+    assert (statuses(run(*command)), len(embedded)) == ({"a": "up to date"}, 1)
+    assert statuses(run(*command, "--fast")) == {"a": "fitted"}
+
+
 def test_too_little_data_is_refused_before_anything_is_embedded(fit, embedded):
     long, short = film(0), film(1, 100)
     write_runs(("a", long, noise(0, (200, 50))), *(("b", short, noise(seed, (100, 50))) for seed in (1, 2)))
