@@ -46,6 +46,7 @@ nav:
       - docs/experiments.md
       - docs/explaining.md
       - docs/scoring.md
+      - docs/fitting.md
       - docs/pictures.md
       - docs/pages.md
       - docs/formats.md

@@ -13,7 +13,17 @@ from checkpoints import BACKBONE_DIMS, random_features
 from synthetic_media import write_film
 
 METHODS = {
-    "Model": ["predict", "predict_many", "extract", "embed", "experiment", "explain", "network"],
+    "Model": [
+        "predict",
+        "predict_many",
+        "extract",
+        "embed",
+        "experiment",
+        "explain",
+        "score",
+        "fit",
+        "network",
+    ],
     "Prediction": ["regions", "to_nifti", "save", "merge", "crop", "resample", "to_mask", "with_stimulus"],
     "Features": ["load", "save"],
     "Contrast": ["regions", "save"],
@@ -23,7 +33,7 @@ PUBLIC |= {f"{owner}.{name}": getattr(PUBLIC[owner], name) for owner in METHODS 
 
 
 @pytest.fixture
-def names(media_weights, monkeypatch, tmp_path):
+def names(name, media_weights, monkeypatch, tmp_path):
     """The variables and files that the reference says its examples assume."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRIBE_WEIGHTS", str(media_weights))
@@ -32,12 +42,19 @@ def names(media_weights, monkeypatch, tmp_path):
     random = np.random.default_rng(0)
     prediction = tribe.Prediction(random.standard_normal((2, 20484)))
     prediction.save("saved.npz")
-    for name in ("faces/a.npz", "faces/b.npz", "places/a.npz", "places/b.npz"):
-        tribe.Prediction(random.standard_normal((2, 20484))).save(name)
+    for path in ("faces/a.npz", "faces/b.npz", "places/a.npz", "places/b.npz"):
+        tribe.Prediction(random.standard_normal((2, 20484))).save(path)
+    model = tribe.load(device="cpu")
+    if name == "Model.fit":
+        np.savez("film.npz", **random_features(260, BACKBONE_DIMS))
+        np.save("bold.npy", model.embed("film.npz") @ random.standard_normal((96, 100)))
+        Path("runs.tsv").write_text(
+            "subject\tstimulus\trecording\ttr\tonset\tatlas\nsub-01\tfilm.npz\tbold.npy\t1\t-5\tschaefer100\n"
+        )
     return {
         "tribe": tribe,
         "torch": torch,
-        "model": tribe.load(device="cpu"),
+        "model": model,
         "audio": random_features(4, BACKBONE_DIMS)["audio"].astype(np.float32),
         "prediction": prediction,
         "cortex": prediction,

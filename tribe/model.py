@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from tribe.analysis.experiments import Experiment
     from tribe.analysis.explanations import Explanation
     from tribe.analysis.study_scores import StudyScore
+    from tribe.core.heads import FittedHead
     from tribe.engine.network.plain import PlainNetwork
     from tribe.engine.predictor import Predictor
     from tribe.outputs.options import AtlasName, RegionNames
@@ -169,7 +170,7 @@ class Model:
         self,
         stimulus: StimulusLike,
         *,
-        subject: int | str | None = None,
+        subject: Subject = None,
         modalities: str | Iterable[str] | None = None,
         words: Words | None = None,
         language: str | None = None,
@@ -189,8 +190,9 @@ class Model:
         stimulus : str, Path, Stimulus, DataFrame, Features or mapping
             Anything that `extract` takes, a feature file, a `tribe.Features`, or a mapping from modality to
             an array of shape (groups, width, steps) or to its file.
-        subject : int or str, optional
-            An index or name, if the weights have individuals. The default is the average subject.
+        subject : int, str, Path or head, optional
+            A head from `fit` or its `.safetensors` file, or an index or name if the weights have individuals.
+            The default is the average subject.
         modalities : str or list of str, optional
             As in `extract`.
         words : str, Path, DataFrame or list of (text, start, duration), optional
@@ -239,7 +241,7 @@ class Model:
         self,
         stimuli: StimulusLike | Iterable[StimulusLike],
         *,
-        subject: int | str | None = None,
+        subject: Subject = None,
         modalities: str | Iterable[str] | None = None,
         language: str | None = None,
         duration: float | None = None,
@@ -255,7 +257,7 @@ class Model:
         ----------
         stimuli : iterable of str, Path, Stimulus, DataFrame, Features or mapping
             Anything that `predict` takes, and folders, which stand for the stimuli in them.
-        subject : int or str, optional
+        subject : int, str, Path or head, optional
             As in `predict`.
         modalities : str or list of str, optional
             As in `extract`.
@@ -446,7 +448,7 @@ class Model:
         seed: int | None = None,
         fdr: float = 0.05,
         stimuli: PathName | None = None,
-        subject: int | str | None = None,
+        subject: Subject = None,
         modalities: str | Iterable[str] | None = None,
         language: str | None = None,
         align: bool = True,
@@ -471,7 +473,7 @@ class Model:
             As in `tribe.glm`.
         stimuli : str or Path, optional
             Where `stim_file` is looked up. The default is the table's folder, then the data set's `stimuli/`.
-        subject : int or str, optional
+        subject : int, str, Path or head, optional
             As in `predict`.
         modalities : str or list of str, optional
             As in `extract`.
@@ -526,7 +528,7 @@ class Model:
         window: tuple[float, float] | None = None,
         atlas: AtlasName = "hcp",
         subcortical_mask: PathName | None = None,
-        subject: int | str | None = None,
+        subject: Subject = None,
         modalities: str | Iterable[str] | None = None,
         words: Words | None = None,
         language: str | None = None,
@@ -552,7 +554,7 @@ class Model:
             As in `Prediction.regions`.
         subcortical_mask : str or Path, optional
             As in `Prediction.save`.
-        subject : int or str, optional
+        subject : int, str, Path or head, optional
             As in `predict`.
         modalities : str or list of str, optional
             As in `extract`.
@@ -671,7 +673,7 @@ class Model:
             study = read_study(runs, self._predictor.space, subcortex, reading, allow_predictions=True)
             return score_study(study, lambda: self._predictor, options, report_to(progress))
 
-    def network(self, *, subject: int | str | None = None) -> PlainNetwork:
+    def network(self, *, subject: Subject = None) -> PlainNetwork:
         """Return the network as a `torch.nn.Module`, on which hooks and gradients work.
 
         Call it with the keyword arguments `text`, `audio` and `video`, and leave out a modality that is
@@ -689,7 +691,7 @@ class Model:
 
         Parameters
         ----------
-        subject : int or str, optional
+        subject : int, str, Path or head, optional
             Whose head to use, as in `predict`.
 
         Returns
@@ -717,6 +719,73 @@ class Model:
         with forks.ModelAtWork():
             return self._predictor.copy_network(subject)
 
+    def fit(
+        self,
+        runs: PathName | DataFrame | Mapping[str, Any],
+        *,
+        modalities: str | Iterable[str] | None = None,
+        language: str | None = None,
+        align: bool = True,
+        tiling: str = "seamless",
+        fast: bool = False,
+        framing: str = "centre",
+        subcortical_mask: PathName | None = None,
+        progress: ProgressCallback | None = None,
+    ) -> dict[str, FittedHead]:
+        """Fit an output head to each subject's own fMRI. The model itself is not changed.
+
+        A warning names each subject for whom the fit did not help. A head takes 94 MB for the published
+        weights; `tribe fit` saves each one as soon as it is done.
+
+        Parameters
+        ----------
+        runs : str, Path, DataFrame or mapping of columns
+            As in `score`, but each stimulus must be media or features. A subject needs at least 120 s of
+            distinct stimulus.
+        modalities : str or list of str, optional
+            As in `extract`.
+        language : str, optional
+            As in `extract`.
+        align : bool
+            As in `extract`.
+        tiling : {"seamless", "reference"}
+            As in `predict`.
+        fast : bool
+            As in `predict`.
+        framing : {"centre", "whole"}
+            As in `predict`.
+        subcortical_mask : str or Path, optional
+            As in `Prediction.save`, if the model's `weights` are subcortical ones.
+        progress : callable, optional
+            As in `extract`.
+
+        Returns
+        -------
+        dict of str to head
+            Give a head as `subject` to predict that person. It has `save(path)`, its r on held-out data as
+            `score`, and the average subject's r on the same data as `average_score`.
+
+        Examples
+        --------
+        >>> head = model.fit("runs.tsv")["sub-01"]
+        >>> head.score > head.average_score
+        True
+        >>> model.predict("clip.mp4", subject=head.save("sub-01.safetensors")).data.shape
+        (2, 20484)
+        """
+        from tribe.analysis.fitting import Fitting, warn_unless_helped
+        from tribe.outputs.options import SaveOptions
+
+        options = self._check_options(None, modalities, False, tiling, fast, framing)
+        subcortex = SaveOptions.parse(subcortical_mask=subcortical_mask).subcortex
+        with forks.ModelAtWork():
+            reading = ReadOptions(options.modalities, language=language, align=align)
+            fitting = Fitting(runs, lambda: self._predictor, reading, options, subcortex)
+            heads = {head.name: head for head in fitting.heads(report_to(progress))}
+        for head in heads.values():
+            warn_unless_helped(head)
+        return heads
+
     def __reduce__(self) -> tuple[Callable[[LoadOptions], Model], tuple[LoadOptions]]:
         return _load_with, (self._options,)
 
@@ -725,7 +794,7 @@ class Model:
 
     def _check_options(
         self,
-        subject: int | str | None,
+        subject: Subject,
         modalities: str | Iterable[str] | None,
         ablate: bool,
         tiling: str,
@@ -734,5 +803,6 @@ class Model:
     ) -> PredictOptions:
         check_choice("tiling", tiling, TILINGS)
         check_choice("framing", framing, FRAMINGS)
-        self._predictor.subject_index(subject)  # an unknown subject fails before the slow work
+        head = self._predictor.head_for(subject)  # an unknown subject fails before the slow work
+        subject = subject if isinstance(head, int) else head  # a head's file may change meanwhile
         return PredictOptions(subject, parse_modalities(modalities), ablate, tiling, fast, framing)

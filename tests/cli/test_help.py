@@ -6,7 +6,7 @@ import pytest
 PANELS = {
     "Predict": ["predict", "extract", "export", "experiment"],
     "Understand": ["contrast", "summarize", "compare", "explain", "regions"],
-    "Your own fMRI": ["score"],
+    "Your own fMRI": ["score", "fit"],
     "Set up": ["demo", "doctor", "weights", "cache"],
 }
 COMMANDS = [command for commands in PANELS.values() for command in commands]

@@ -102,7 +102,7 @@ def contrast(
         ],
         name=name,
         space=first.space,
-        provenance=replace(_shared_provenance([member.provenance for member in members]), stimulus=name),
+        provenance=replace(Provenance.shared_by([member.provenance for member in members]), stimulus=name),
         inputs=[path for member in members for path in member.inputs],
         paired=paired,
         fdr=fdr,
@@ -282,13 +282,6 @@ class Contrast(Finding):
 
     def _compare(self, groups: Sequence[Array]) -> Columns:
         return compare_groups(groups, [each.weight for each in self.conditions], paired=self._paired)
-
-
-def _shared_provenance(sources: Sequence[Provenance]) -> Provenance:
-    """Keep what all sources share. Their words come from different files, and their backbones still count."""
-    first, *others = (source.extractors or {} for source in sources)
-    shared = {role: name for role, name in first.items() if all(each.get(role) == name for each in others)}
-    return replace(Provenance.shared_by(sources), extractors=shared or None)
 
 
 def _title(group: Group) -> str:

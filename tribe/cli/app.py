@@ -17,6 +17,7 @@ from tribe.cli.explain import explain
 from tribe.cli.export import export
 from tribe.cli.extract import extract
 from tribe.cli.findings import contrast
+from tribe.cli.fit import fit
 from tribe.cli.flags import Debug, switch
 from tribe.cli.predict import predict
 from tribe.cli.regions import regions
@@ -29,7 +30,7 @@ from tribe.core.version import __version__
 _PANELS: dict[str, tuple[Command, ...]] = {
     "Predict": (predict, extract, export, experiment),
     "Understand": (contrast, summarize, compare, explain, regions),
-    "Your own fMRI": (score,),
+    "Your own fMRI": (score, fit),
     "Set up": (demo, doctor),
 }
 

@@ -25,6 +25,7 @@ STAGES = {
     "video": "Extracting video features",
     "predict": "Predicting",
     "explain": "Taking out seconds and words",
+    "fit": "Fitting",
 }
 _MAX_REPEATS = 3
 

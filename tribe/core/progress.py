@@ -15,8 +15,8 @@ NOTICE_SECONDS = 4.0  # between two notices of a long step
 class Progress(Protocol):
     """A function that is told how far a stage has got.
 
-    The stages are `speech`, `text`, `audio`, `video`, `predict`, `explain` and `write`. A stage that may
-    have to load a model first announces itself with a total of 0.
+    The stages are `speech`, `text`, `audio`, `video`, `predict`, `explain`, `fit` and `write`. A stage that
+    may have to load a model first announces itself with a total of 0.
     """
 
     def __call__(self, stage: str, done: int, total: int, /) -> object: ...

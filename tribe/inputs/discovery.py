@@ -13,7 +13,13 @@ from tribe.core.files import PathName, as_path, walk
 from tribe.inputs import suffixes
 from tribe.inputs.events.reading import is_events_table, read_events
 from tribe.inputs.modality_files import find_modality_files
-from tribe.inputs.ownership import holds_a_prediction, is_manifest, is_written_by_tribe, output_folder_of
+from tribe.inputs.ownership import (
+    holds_a_prediction,
+    is_head,
+    is_manifest,
+    is_written_by_tribe,
+    output_folder_of,
+)
 from tribe.inputs.transcripts import beside, corrections
 
 _README = re.compile(r"(?i)[\W\d_]*read[ _-]?me([\W_].*)?|.*[\W_]readme")
@@ -129,7 +135,7 @@ class Discovery:
         if suffixes.is_media(file):
             return not is_written_by_tribe(file)
         if suffix in suffixes.FEATURES and self.include_features:
-            if holds_a_prediction(file):
+            if holds_a_prediction(file) or is_head(file):
                 return False
             # Features that `extract` wrote into a subfolder would repeat the media that they came from.
             if not (written_to := output_folder_of(file)) or top not in written_to.parents:

@@ -18,6 +18,7 @@ from tribe.core.options import FRAMINGS
 from tribe.core.series import check_fast_error
 from tribe.inputs import suffixes
 from tribe.inputs.modality_files import read_modality_file
+from tribe.inputs.ownership import is_head
 from tribe_weights.config import MODALITIES
 
 # The keys that tribe reads, each with the check of its shape.
@@ -31,6 +32,8 @@ def read_feature_file(path: Path) -> Features:
     with open_input(path) as file:
         if path.suffix.lower() in (".npy", ".pt", ".bin"):
             raise TribeError(f"a {path.suffix} file must hold one array; {_ONE_MODALITY}")
+        if is_head(path):
+            raise TribeError("this is a fitted head, not a stimulus; give it as --subject")
         if starts_with(file, b"PK"):
             values, record = _read_npz(file, path)
         elif starts_with(file, b"\x93NUMPY"):
