@@ -121,7 +121,8 @@ def vertex_areas(points: Any, triangles: Any) -> Any:
 
 def find_edge_ends(triangles: Any) -> Any:
     """Return the two vertices between which each added vertex lies, from fsaverage7's triangles."""
-    edges, levels = np.unique(np.sort(triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)), axis=0), []
+    edges = np.unique(np.sort(triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)), axis=0)
+    levels: list[Any] = []
     for coarser in (FSAVERAGE6, FSAVERAGE5):
         halves = edges[edges[:, 0] < coarser.n_vertices]
         edges = halves[np.lexsort(halves.T), 0].reshape(-1, 2)  # these are the coarser mesh's edges

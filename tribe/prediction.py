@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from nibabel.nifti1 import Nifti1Image
@@ -19,9 +19,12 @@ from tribe.core.spaces import CORTEX, N_VERTICES, SUBCORTEX, WHOLE_BRAIN, guess_
 from tribe.core.text import name_as_text
 from tribe.inputs.predictions import read_saved_array
 from tribe.outputs.context import WriteContext
-from tribe.outputs.formats import nifti
+from tribe.outputs.formats import nifti, surfaces
 from tribe.outputs.options import AtlasName, RegionNames, SaveOptions
 from tribe.outputs.save import save_series
+
+if TYPE_CHECKING:
+    from nilearn.surface import SurfaceImage
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,9 +146,39 @@ class Prediction(Series):
         options = SaveOptions.parse(
             like=like, resolution=resolution, clock=clock, tr=tr, subcortical_mask=subcortical_mask
         )
+        return nifti.to_image(self._on_clock(options))
+
+    def to_surface(self, *, clock: str | None = None, tr: float | None = None) -> "SurfaceImage":
+        """Return the cortex as a surface image, for nilearn's plots, maskers and GLMs.
+
+        Parameters
+        ----------
+        clock : {"stimulus", "scanner"}
+            As in `save`.
+        tr : float, optional
+            As in `save`.
+
+        Returns
+        -------
+        nilearn.surface.SurfaceImage
+            Its mesh is fsaverage5's pial surface. Its `left` and `right` parts each have the shape
+            (10242, time points). The subcortex of a merged prediction is left out.
+
+        Examples
+        --------
+        >>> prediction.to_surface().shape
+        (20484, 2)
+        """
+        if not self.space.has_cortex:
+            raise TribeError(
+                f"a surface needs the {N_VERTICES} vertices of fsaverage5, and this prediction has "
+                f"{self.space.size} other values at each time point; use `to_nifti` or `data`"
+            )
+        return surfaces.to_image(self._on_clock(SaveOptions.parse(clock=clock, tr=tr)))
+
+    def _on_clock(self, options: SaveOptions) -> WriteContext:
         resamples = options.tr or (options.clock == "scanner" and not self.is_map)
-        series = self.resample(options.tr or self.repetition_time) if resamples else self
-        return nifti.to_image(WriteContext(series, options))
+        return WriteContext(self.resample(options.tr or self.repetition_time) if resamples else self, options)
 
     def to_mask(
         self,
@@ -208,6 +241,8 @@ class Prediction(Series):
             For NIfTI: the voxel size, from 0.5 to 10 mm. The default is 2.
         dtype : {"float32", "int16"}
             For NIfTI: how values are stored. The default is `float32`.
+        space : {"fsaverage5", "fsaverage6", "fsaverage7", "fsLR"}
+            For GIFTI and CIFTI: the mesh. Values are interpolated from `fsaverage5`, the default.
         clock : {"stimulus", "scanner"}
             For NIfTI, `.func.gii`, `.dtseries.nii` and tables: `scanner` writes what `resample` gives at the
             prediction's own TR.

@@ -45,7 +45,7 @@ def test_a_folder_with_volumes_masks_surfaces_and_tables_is_valid(run):
 def test_a_folder_of_the_first_release_is_repaired_without_predicting_again(run, monkeypatch):
     extra_writers = bids.extra_writers
     with monkeypatch.context() as old:
-        old.setattr(bids, "_DENSITY", {})
+        old.setattr(bids.sidecar, "mesh_keys", lambda mesh: {})
         old.setattr(bids, "_IGNORED", ("manifest*.tsv",))
         old.setattr(
             bids,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tribe.batch.names import bids_label
 from tribe.brain import images
+from tribe.brain.meshes import FSAVERAGE5, MESHES
 from tribe.brain.volume import Grid
 from tribe.core.errors import TribeError
 from tribe.core.metadata import read_sidecar
@@ -21,15 +22,15 @@ from tribe.outputs.options import SaveOptions
 from tribe.outputs.registry import format_of
 
 _DESCRIPTION = "dataset_description.json"
-_SURFACE = "space-fsaverage_den-10k"
-_DENSITY = {"Density": "10,242 vertices in each hemisphere (fsaverage5)"}
+_SURFACES = {name: f"space-{mesh.template}_den-{mesh.density}" for name, mesh in MESHES.items()}
+_SURFACE = _SURFACES[FSAVERAGE5.name]
 _FOR_READERS = (".png", ".pdf", ".svg", ".mp4", ".html", ".md")
 _WITHOUT_SIDECAR = (".npy", ".npz", ".csv", *_FOR_READERS, ".dscalar.nii", ".surf.gii")
 # BIDS has no rule yet for time series on surfaces or in tables, so its validator must skip those too.
 _IGNORED = (
     "manifest*.tsv",
     *(f"*{suffix}" for suffix in _WITHOUT_SIDECAR),
-    f"*{_SURFACE}_*",
+    *(f"*{entities}_*" for entities in _SURFACES.values()),
     "*_timeseries.tsv",
     "*_timeseries.json",
 )
@@ -40,7 +41,8 @@ def name_for(subject: str, task: str, suffix: str, options: SaveOptions) -> str:
     resolution = f"{options.grid.zooms[0]:g}".replace(".", "p") if options.grid.is_standard else "custom"
     entities = {
         "volume": f"space-MNI152NLin6Asym_res-{resolution}",
-        "gifti": f"hemi-L_{_SURFACE}",
+        "gifti": f"hemi-L_{_SURFACES[options.space]}",
+        "cifti": _SURFACES[options.space],
         "table": f"seg-{bids_label(options.cortical_atlas.name) or 'custom'}",
     }.get(format_of(Path(f"a.{suffix}")).kind, _SURFACE)
     content = {"tsv": "timeseries", "csv": "timeseries", "surf.gii": "inflated"}.get(suffix, "bold")
@@ -64,7 +66,7 @@ def extra_writers(series: Series, path: Path, options: SaveOptions) -> dict[Path
         else series
     )
     ablations = {add_tag(path, ABLATION_TAGS[name]): change for name, change in series.ablations.items()}
-    density = {} if file_format.kind == "table" else _DENSITY
+    density = {} if file_format.kind == "table" else sidecar.mesh_keys(options.mesh)
     return {
         sidecar_of(file): partial(
             sidecar.write_keys, sidecar.describe(WriteContext(content, options, file.name)) | density
@@ -117,7 +119,7 @@ def _add_missing_sidecars(folder: Path) -> None:
     inherited = folder / f"{_SURFACE}_bold.json"  # at the top, it applies to every surface file below
     surfaces = filter(is_written_by_tribe, folder.glob(f"sub-*/func/*_{_SURFACE}_*.json"))
     if not inherited.exists() and any("Density" not in read_sidecar(path) for path in surfaces):
-        write_together({inherited: partial(sidecar.write_keys, _DENSITY)})
+        write_together({inherited: partial(sidecar.write_keys, sidecar.mesh_keys(FSAVERAGE5))})
 
 
 def _mask_sidecar_writer(grid: Grid) -> Writer:

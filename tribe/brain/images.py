@@ -11,6 +11,9 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.cifti2.cifti2 import Cifti2Image
+from nibabel.cifti2.parse_cifti2 import Cifti2Extension
 from nibabel.filebasedimages import ImageFileError
 from nibabel.nifti1 import Nifti1Header, Nifti1Pair
 from nibabel.nifti2 import Nifti2Header
@@ -25,6 +28,7 @@ from tribe.core.metadata import check_metadata_size
 from tribe.core.series import MAX_TIME_POINTS
 
 _COMPRESSED = (".gz", ".bz2", ".zst")
+_CIFTI_INTENTS = range(3000, 3100)
 _FIRST_READ_BYTES = 2**23  # so that a small file fails its checksum before a damaged header is believed
 
 
@@ -47,7 +51,8 @@ def open_image(path: Path, expected: str, *, header_only: bool = False) -> Itera
                 for holder in (file_map := image.file_map).values():
                     holder.fileobj = stack.enter_context(ImageOpener(holder.filename)).fobj
                     streams.append(holder.fileobj)
-                image = type(image).from_file_map(file_map)
+                is_cifti = isinstance(image, Cifti2Image)
+                image = _load_cifti(streams[0]) if is_cifti else type(image).from_file_map(file_map)
             yield image
             for stream in streams:
                 while stream.read(2**20):
@@ -84,14 +89,32 @@ def check_volume_count(count: int) -> None:
 def _load(path: Path, expected: str) -> Any:
     try:
         with ImageOpener(str(path)) as file:
-            _check_declared_sizes(file.read(_FIRST_READ_BYTES)[:4096])
-        return nibabel.load(path)
+            _check_declared_sizes(start := file.read(_FIRST_READ_BYTES)[:4096])
+        return _load_cifti(str(path)) if _is_cifti(start) else nibabel.load(path)
     except (ImageFileError, HeaderDataError) as error:
         raise TribeError(f"this is not {expected}, or it is damaged") from error
     except (TribeError, MemoryError):
         raise
     except Exception as error:  # nibabel's XML parsers can raise nearly anything
         raise TribeError(DAMAGED) from error
+
+
+def _is_cifti(start: bytes) -> bool:
+    if not Nifti2Header.may_contain_header(start):
+        return False
+    if re.search(rb'<CIFTI[^>]*Version="1', start):
+        raise TribeError("it is CIFTI-1; convert it with `wb_command -file-convert -cifti-version-convert`")
+    return int(Nifti2Header(start[: Nifti2Header.sizeof_hdr], check=False)["intent_code"]) in _CIFTI_INTENTS
+
+
+def _load_cifti(source: Any) -> Cifti2Image:
+    """Open a file name or a stream. nibabel's own loader can refuse HCP's files, whose voxel sizes are 0."""
+    with ImageOpener(source) as file:
+        header = Nifti2Header.from_fileobj(file, check=False)
+    (axes,) = (each.get_content() for each in header.extensions if isinstance(each, Cifti2Extension))
+    values = ArrayProxy(source, header).reshape(header.get_data_shape()[4:])
+    file_map = Cifti2Image.make_file_map({"image": source})
+    return Cifti2Image(values, axes, file_map=file_map)
 
 
 def _check_declared_sizes(start: bytes) -> None:

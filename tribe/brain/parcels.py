@@ -31,8 +31,9 @@ class Parcels:
         return self.count
 
     def __eq__(self, other: object) -> bool:
-        is_alike = isinstance(other, Parcels) and self.count == other.count
-        return is_alike and np.array_equal(self.columns, getattr(other, "columns", None))
+        if not isinstance(other, Parcels):
+            return NotImplemented
+        return self.count == other.count and np.array_equal(self.columns, other.columns)
 
     def __hash__(self) -> int:
         return hash((self.count, self.columns.tobytes()))
@@ -64,9 +65,14 @@ def match_parcels(atlas: AtlasName, n_columns: int, names: Sequence[str] | None,
 
     Columns go by their `names` if those are the atlas's names or label numbers, and else by position.
     """
-    given = (atlas,) if isinstance(atlas, str | os.PathLike) else tuple(atlas)
-    stamps = tuple(tuple(stamp_of(as_path(part))) for name in given for part in (name, *str(name).split(",")))
+    given = tuple(map(str, [atlas] if isinstance(atlas, str | os.PathLike) else atlas))
+    stamps = tuple(tuple(stamp_of(as_path(part))) for name in given for part in (name, *name.split(",")))
     named, numbered = _open(given, stamps)
+    if not named.files and any(name.startswith("17Networks") for name in names or ()):
+        raise TribeError(
+            f"its parcels are in Schaefer's 17-network order, which the built-in {named.name} is not; give "
+            "the atlas file that made them"
+        )
     layout = (names and _by_name(named, numbered, names)) or _by_position(numbered, n_columns)
     columns = np.full(size, BACKGROUND, np.intp)
     for column, regions in enumerate(layout):
@@ -76,7 +82,7 @@ def match_parcels(atlas: AtlasName, n_columns: int, names: Sequence[str] | None,
 
 
 @functools.lru_cache(maxsize=256)  # each subject may have an atlas, and each of their runs asks for it twice
-def _open(atlas: tuple[Any, ...], stamps: object) -> tuple[Atlas, Atlas]:
+def _open(atlas: tuple[str, ...], stamps: object) -> tuple[Atlas, Atlas]:
     """Return the atlas with its names, and with one region for each label whatever its name."""
     named = open_atlas(atlas)
     if not is_volume(named) or len(named.files) == 1:

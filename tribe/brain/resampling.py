@@ -44,17 +44,30 @@ def labels_on_fsaverage5(labels: NDArray[Any], mesh: Mesh, side: str) -> NDArray
     return labels[_nearest_on_fs_lr(side)] if mesh is FS_LR else labels[:HEMISPHERE_VERTICES]
 
 
-def interpolate(values: Array, mesh: Mesh, side: str) -> Array:
-    """Bring (time points, fsaverage5's vertices) to a finer mesh, without using the medial wall or NaN.
+def interpolate(
+    values: Array,
+    mesh: Mesh,
+    side: str,
+    vertices: NDArray[np.intp] | None = None,
+    *,
+    zero_is_missing: bool = False,
+) -> Array:
+    """Bring (time points, fsaverage5's vertices) to a finer mesh, or to some of its `vertices`.
 
-    A vertex that has only the wall around it is 0, as is fs_LR's own wall. One that has only NaN is NaN.
+    The medial wall and missing values are left out. A vertex with nothing else around it is 0, and so is
+    fs_LR's own wall.
     """
-    weights, is_finite = _interpolating_weights(mesh, side), np.isfinite(values)
-    if is_finite.all():
-        return np.ascontiguousarray((weights @ values.T).T)
-    sums, totals = weights @ np.where(is_finite, values, 0).T, weights @ is_finite.T.astype(np.float32)
-    totals[np.diff(weights.indptr) == 0] = 1
-    return np.ascontiguousarray((sums / np.where(totals > 0, totals, np.nan)).T)
+    weights = _interpolating_weights(mesh, side)
+    if vertices is not None:
+        weights = weights[vertices]
+        needed = np.unique(weights.indices)
+        weights, values = weights[:, needed], values[:, needed]
+    is_present = np.isfinite(values) & ((values != 0) | (not zero_is_missing))
+    sums = weights @ np.where(is_present, values, np.float32(0)).T
+    if not is_present.all():
+        totals = weights @ is_present.T.astype(np.float32)
+        sums /= np.where(totals > 0, totals, 1)
+    return np.asarray(sums.T, np.float32)
 
 
 def cortex_of(mesh: Mesh, side: str) -> NDArray[np.bool_]:

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from tribe.brain.anatomy import Anatomy
+from tribe.brain.meshes import FSAVERAGE5
 from tribe.core.arrays import describe_non_finite, read_header, stored_format
 from tribe.core.errors import TribeError, prefix_errors
 from tribe.core.files import Source, open_input
 from tribe.core.marks import FEATURES_RECORD
 from tribe.core.series import Series
-from tribe.core.spaces import SUBCORTEX, Space
+from tribe.core.spaces import N_VERTICES, SUBCORTEX, Space
 from tribe.core.writing import NOT_WRITTEN_BY_TRIBE, check_disk_space, check_replaceable, check_writable
 from tribe.inputs.ownership import is_written_by_tribe, output_folder_of
 from tribe.outputs.context import WriteContext
@@ -64,6 +65,11 @@ def check_formats(paths: Iterable[Path], space: Space, options: SaveOptions) -> 
                     "this format shows the cortex, and the prediction is subcortical; write NIfTI, CIFTI or "
                     "a table, or merge it with a cortical one"
                 )
+            if file_format.suffix == ".surf.gii" and options.mesh is not FSAVERAGE5:
+                raise TribeError(
+                    f"tribe has only fsaverage5's surfaces, which do not fit {options.space}; leave this "
+                    f"file out, and use {'HCP' if options.space == 'fsLR' else 'FreeSurfer'}'s own surfaces"
+                )
             if "regions" in file_format.options:
                 options.chosen_regions(space, or_cortex=file_format.kind == "picture")
             elif file_format.kind not in ("array", "methods") and (
@@ -81,7 +87,9 @@ def check_sizes(paths: Iterable[Path], n_time_points: int, space: Space, options
     """Raise unless the disk has room for a series of this length in each path's format."""
 
     def size(file_format: Format) -> int:
-        time_point_bytes = nifti.volume_bytes(options) if file_format.is_volume else 4 * space.size
+        is_resampled = "space" in file_format.options and space.has_cortex
+        n_values = space.size + (2 * options.mesh.n_vertices - N_VERTICES if is_resampled else 0)
+        time_point_bytes = nifti.volume_bytes(options) if file_format.is_volume else 4 * n_values
         return round(n_time_points * file_format.size * time_point_bytes)
 
     check_disk_space({path: size(format_of(path)) for path in paths})

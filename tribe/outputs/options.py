@@ -18,6 +18,7 @@ from tribe.brain.anatomy import Anatomy
 from tribe.brain.atlas import Atlas, area_of, load_builtin_atlas
 from tribe.brain.atlas_files.opening import AtlasName as AtlasName
 from tribe.brain.atlas_files.opening import open_atlas
+from tribe.brain.meshes import FSAVERAGE5, MESHES, Mesh
 from tribe.brain.selection import RegionNames as RegionNames
 from tribe.brain.selection import parse_group, select, split_patterns
 from tribe.brain.subcortex import REGIONS, Subcortex, installed_mask, read_subcortex
@@ -60,6 +61,7 @@ class SaveOptions:
     views: tuple[str, ...] = DEFAULT_VIEWS
     threshold: float = 0.0
     title: str | None = None  # None for the default, and "" for no title
+    space: str = FSAVERAGE5.name
 
     @classmethod
     def parse(
@@ -68,6 +70,7 @@ class SaveOptions:
         like: Any = None,
         resolution: float | None = None,
         dtype: str | None = None,
+        space: str | None = None,
         clock: str | None = None,
         atlas: AtlasName | None = None,
         regions: RegionNames | None = None,
@@ -113,6 +116,7 @@ class SaveOptions:
             _parse_views(views),
             _parse_threshold(threshold, vmax),
             _parse_title(title),
+            _parse_space(space),
         )
         if options.regions:  # catch a mistyped name now, before it is known which part of the brain comes
             subcortical = Atlas.from_labels("", list(REGIONS.values()), np.arange(len(REGIONS)))
@@ -124,6 +128,11 @@ class SaveOptions:
         return self.atlas or load_builtin_atlas(ATLASES[0])
 
     @property
+    def mesh(self) -> Mesh:
+        """The mesh of GIFTI and CIFTI files."""
+        return MESHES[self.space]
+
+    @property
     def moment_times(self) -> tuple[float, ...]:
         """The times that `moment` names. There are none for `peak` and `mean`."""
         if isinstance(self.moment, str):
@@ -133,7 +142,7 @@ class SaveOptions:
     @property
     def described(self) -> dict[str, Any]:
         """The options that a methods paragraph reports, although they shape other files."""
-        return self.non_default(("grid", "clock", "tr", "atlas", "regions", "pooled", "threshold"))
+        return self.non_default(("grid", "space", "clock", "tr", "atlas", "regions", "pooled", "threshold"))
 
     def style_for(self, name: str) -> str:
         """Return the style of the figure with this file name."""
@@ -238,6 +247,15 @@ def _grid_to_fill(image: Any) -> tuple[Grid, float]:
     if not (share := float(grid.contains(fsaverage5().coordinates).mean())):
         raise TribeError("its grid holds none of the brain; give an image in MNI space, in mm")
     return grid, share
+
+
+def _parse_space(space: Any) -> str:
+    """Accept the spellings of fMRIPrep and HCP too: fsaverage is fsaverage7, and fs_LR is fsLR."""
+    if space is None:
+        return FSAVERAGE5.name
+    spellings = {name.lower(): name for name in MESHES} | {"fsaverage": "fsaverage7", "fs_lr": "fsLR"}
+    check_choice("space", name := spellings.get(str(space).lower(), str(space)), tuple(MESHES))
+    return name
 
 
 def _parse_atlas(atlas: AtlasName | None) -> Atlas | None:

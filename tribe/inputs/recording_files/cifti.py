@@ -17,6 +17,7 @@ from tribe.brain.subcortex import Subcortex
 from tribe.brain.surface import HEMISPHERE_VERTICES, HEMISPHERES
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError
+from tribe.core.files import DAMAGED
 from tribe.core.progress import ProgressCallback
 from tribe.inputs.recording_files.stored import EXPECTED, RecordingHeader, StoredRecording
 
@@ -30,6 +31,8 @@ def open_cifti(image: Any, anatomy: Anatomy, path: Path) -> StoredRecording:
     if not isinstance(times, SeriesAxis) or not isinstance(brain_axis, BrainModelAxis):
         raise TribeError("it holds no dense time series; give the .dtseries.nii")
     images.check_volume_count(n_volumes := image.shape[0])
+    if image.shape[1:] != (len(brain_axis),):
+        raise TribeError(DAMAGED)
     sides = {side: _vertex_columns(brain_axis, side, path) for side in HEMISPHERES if anatomy.has_cortex}
     voxels = _voxel_columns(brain_axis, anatomy.subcortex) if anatomy.subcortex else np.empty(0, np.intp)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nibabel.gifti.parse_gifti_fast import GiftiImageParser
+from nibabel.gifti import parse_gifti_fast
 from nibabel.nifti1 import intent_codes
 from nibabel.openers import ImageOpener
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ from tribe.core.progress import ProgressCallback
 from tribe.core.spaces import N_VERTICES
 from tribe.inputs.recording_files.stored import RecordingHeader, StoredRecording
 
+_Parser: Any = parse_gifti_fast.GiftiImageParser  # it has no type annotations
 _VERTICES_AT_ONCE = 2048
 _NO_SERIES = {intent_codes.code[name] for name in ("pointset", "triangle")}
 _NOT_ONE_RUN = "its arrays are not one for each volume; give the .func.gii of one run"
@@ -51,7 +52,7 @@ def open_gifti(left: Path, right: Path) -> StoredRecording:
 
 
 def _read_header(path: Path, wrong_side: str) -> tuple[RecordingHeader, Mesh]:
-    parser = _HeaderParser()
+    parser = _HeaderParser(buffer_size=2**16)
     image = _parse(path, parser)
     with prefix_errors(path):
         if not image.darrays or image.darrays[0].intent in _NO_SERIES:
@@ -82,7 +83,7 @@ def _shape(dims: list[int], n_arrays: int) -> tuple[int, int]:
 
 def _read_hemisphere(path: Path, mesh: Mesh, side: str, out: Array) -> None:
     """Of a finer fsaverage, only fsaverage5's vertices are kept. fs_LR is averaged."""
-    parser = _TrimmingParser()
+    parser = _TrimmingParser(buffer_size=2**20)
     parser.n_kept = mesh.n_vertices if mesh is FS_LR else HEMISPHERE_VERTICES
     arrays = _parse(path, parser).darrays
     with prefix_errors(path):
@@ -124,14 +125,14 @@ class _HeaderEnd(Exception):
     """The parser has reached the first values."""
 
 
-class _HeaderParser(GiftiImageParser):
+class _HeaderParser(_Parser):  # type: ignore[misc]
     def StartElementHandler(self, name: str, attrs: Any) -> None:
         if name == "Data":
             raise _HeaderEnd
         super().StartElementHandler(name, attrs)
 
 
-class _TrimmingParser(GiftiImageParser):
+class _TrimmingParser(_Parser):  # type: ignore[misc]
     """Drops each volume's unused vertices as soon as it is read. They are 15 in 16 of fsaverage7's."""
 
     n_kept: int
@@ -139,6 +140,6 @@ class _TrimmingParser(GiftiImageParser):
     def EndElementHandler(self, name: str) -> None:
         super().EndElementHandler(name)
         if name == "Data":
-            array: Any = self.da
+            array = self.da
             if array.data is not None and len(array.data) in MESH_SIZES and len(array.data) > self.n_kept:
                 array.data = array.data[: self.n_kept].copy()

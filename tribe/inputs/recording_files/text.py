@@ -44,7 +44,8 @@ def _parse(lines: Iterator[str]) -> tuple[Array, list[str] | None]:
     top = [cell.strip() for cell in next(rows, [])]
     is_header = _is_header(top)
     kept = [index for index, name in enumerate(top) if not (is_header and name.lower() in _NOT_PARCELS)]
-    values, n_empty = [], 0
+    values: list[Array] = []
+    n_empty = 0
     for row in rows if is_header else itertools.chain([top], rows):
         if not any(row):  # spreadsheets leave such rows at the end
             n_empty += 1

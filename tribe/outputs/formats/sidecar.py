@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from tribe.brain.meshes import FSAVERAGE5, Mesh
 from tribe.brain.volume import REACH_MM, Grid
 from tribe.core.marks import CONVERTED_MARK, PREDICTION_MARK, SIDECAR_VERSION, SIDECAR_VERSION_KEY
 from tribe.core.series import Series
@@ -62,6 +63,7 @@ def describe(context: WriteContext) -> dict[str, Any]:
         "HemodynamicOffset": series.hemodynamic_offset,
         "TimeReference": series.clock,
     }
+    head = {"SHA256": provenance.head_sha256, "FittedOn": provenance.fitted_on}
     return {
         "Description": description,
         **({"Quantity": series.description} if series.description else {}),
@@ -78,6 +80,7 @@ def describe(context: WriteContext) -> dict[str, Any]:
             "SHA256": provenance.weights_sha256,
         },
         "Subject": provenance.subject,
+        **({"Head": head} if provenance.head_sha256 else {}),
         "Modalities": provenance.modalities,
         "Stimulus": {"Name": provenance.stimulus, "SHA256": provenance.stimulus_sha256},
         "Extractors": provenance.extractors,
@@ -94,6 +97,13 @@ def describe(context: WriteContext) -> dict[str, Any]:
         "GeneratedBy": [{"Name": "tribe", "Version": __version__}],
         SIDECAR_VERSION_KEY: SIDECAR_VERSION,
     }
+
+
+def mesh_keys(mesh: Mesh) -> dict[str, str]:
+    """Return the keys that describe the mesh of a GIFTI or CIFTI file."""
+    keys = {"Density": f"{mesh.n_vertices:,} vertices in each hemisphere ({mesh.name})"}
+    method = "barycentric interpolation from fsaverage5 on the sphere, without the medial wall"
+    return keys if mesh is FSAVERAGE5 else keys | {"Resampling": method}
 
 
 def _volume_keys(context: WriteContext) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""Write a series as GIFTI or CIFTI-2 on fsaverage5, and the mesh to show it on."""
+"""Write a series as GIFTI or CIFTI-2, and fsaverage5's mesh to show it on."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,10 @@ from nibabel.gifti.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
 from nibabel.nifti2 import Nifti2Header
 from numpy.typing import NDArray
 
-from tribe.brain.surface import HEMISPHERE_VERTICES, HEMISPHERES, fsaverage5, inflated, read_notice
+from tribe.brain.meshes import FSAVERAGE5
+from tribe.brain.resampling import cortex_of, interpolate
+from tribe.brain.surface import HEMISPHERES, fsaverage5, inflated, read_notice
+from tribe.core.arrays import Array
 from tribe.core.marks import PREDICTION_MARK
 from tribe.core.spaces import N_VERTICES
 from tribe.outputs.context import WriteContext
@@ -22,6 +26,9 @@ from tribe.outputs.formats import sidecar
 SIDES = {"L": "Left", "R": "Right"}
 _BASE64 = "GIFTI_ENCODING_B64BIN"  # compressing takes seven times as long, and saves a seventh of the size
 _VERTICES_AT_ONCE = 256
+_TIME_POINTS_AT_ONCE = 16
+
+ValuesAt = Callable[[NDArray[np.intp]], Array]  # takes indices, and returns (time points, indices)
 
 
 def write_gifti(context: WriteContext, path: Path) -> None:
@@ -29,15 +36,38 @@ def write_gifti(context: WriteContext, path: Path) -> None:
     series = context.series
     step = {"TimeStep": f"{1000 * series.repetition_time:g}"}  # in ms
     intent, meta = ("NONE", {"Name": str(series.quantity)}) if series.is_map else ("TIME_SERIES", step)
-    hemisphere = HEMISPHERES[context.side]
-    is_kept = fsaverage5().cortex[hemisphere] | (not context.has_nan_on_wall)
 
     def arrays() -> Iterator[GiftiDataArray]:
-        for done, values in enumerate(context.cortex, start=1):
-            yield _gifti_array(np.where(is_kept, values[hemisphere], np.float32(0)), intent, meta)
-            context.report(done, len(series.data))
+        for first in range(0, len(series.data), _TIME_POINTS_AT_ONCE):
+            block = _hemisphere(context, context.side, slice(first, first + _TIME_POINTS_AT_ONCE))
+            for done, values in enumerate(block, start=first + 1):
+                yield _gifti_array(values, intent, meta)
+                context.report(done, len(series.data))
 
     _write_gifti_image(path, arrays(), len(series.data), _structure(context) | _metadata(context))
+
+
+def to_image(context: WriteContext) -> Any:
+    """Return the cortex as a nilearn SurfaceImage, on the pial surface of fsaverage5 that nilearn bundles."""
+    from nilearn.datasets import load_fsaverage
+    from nilearn.surface import SurfaceImage
+
+    parts = {word.lower(): _hemisphere(context, side, slice(None)).T for side, word in SIDES.items()}
+    return SurfaceImage(load_fsaverage(FSAVERAGE5.name)["pial"], parts)
+
+
+def _hemisphere(context: WriteContext, side: str, rows: slice) -> Array:
+    """Return a copy of these time points, at all of the mesh's vertices on one side."""
+    values = context.cortex[rows, HEMISPHERES[side]]
+    if context.options.mesh is not FSAVERAGE5:
+        return interpolate(values, context.options.mesh, side, zero_is_missing=_is_zero_missing(context))
+    return np.where(
+        fsaverage5().cortex[HEMISPHERES[side]] | (not context.has_nan_on_wall), values, np.float32(0)
+    )
+
+
+def _is_zero_missing(context: WriteContext) -> bool:
+    return bool((context.series.analysis or {}).get("ZeroIsMissing"))
 
 
 def write_mesh(context: WriteContext, path: Path) -> None:
@@ -66,12 +96,13 @@ def write_dense_scalars(context: WriteContext, path: Path) -> None:
 
 def _write_cifti(context: WriteContext, path: Path, first_axis: Any, intent: str) -> None:
     """Write a few vertices at a time, because nibabel's writer needs a copy of all the values."""
-    data, (models, parts) = context.series.data, zip(*_brain_models(context), strict=True)
-    indices = np.concatenate(parts)
+    structures = _brain_models(context)
+    models = [model for model, _, _ in structures]
+    done, total = 0, sum(map(len, models))
     axes = Cifti2Header.from_axes((first_axis, sum(models[1:], models[0])))
     axes.matrix.metadata = Cifti2MetaData(_metadata(context))
     header = Nifti2Header()
-    header.set_data_shape((1, 1, 1, 1, len(data), len(indices)))
+    header.set_data_shape((1, 1, 1, 1, len(context.series.data), total))
     header.set_data_dtype(np.float32)
     header.set_slope_inter(1, 0)
     header.set_intent(intent, name=intent)
@@ -79,19 +110,30 @@ def _write_cifti(context: WriteContext, path: Path, first_axis: Any, intent: str
     header.extensions.append(Cifti2Extension.from_bytes(axes.to_xml()))
     with path.open("wb") as file:
         header.write_to(file)
-        for first in range(0, len(indices), _VERTICES_AT_ONCE):
-            file.write(data[:, indices[first : first + _VERTICES_AT_ONCE]].tobytes(order="F"))
-            context.report(min(first + _VERTICES_AT_ONCE, len(indices)), len(indices))
+        for _, indices, values_at in structures:
+            for first in range(0, len(indices), _VERTICES_AT_ONCE):
+                part = indices[first : first + _VERTICES_AT_ONCE]
+                file.write(values_at(part).tobytes(order="F"))
+                context.report(done := done + len(part), total)
 
 
-def _brain_models(context: WriteContext) -> list[tuple[Any, NDArray[np.intp]]]:
-    """Return each CIFTI structure and its indices in a time point, without the medial wall and ventricles."""
-    anatomy, models = context.anatomy, []
-    if anatomy.has_cortex:
-        for side, hemisphere in HEMISPHERES.items():
-            vertices = np.flatnonzero(fsaverage5().cortex[hemisphere])
-            model = BrainModelAxis.from_surface(vertices, HEMISPHERE_VERTICES, f"Cortex{SIDES[side]}")
-            models.append((model, hemisphere.start + vertices))
+def _brain_models(context: WriteContext) -> list[tuple[Any, NDArray[np.intp], ValuesAt]]:
+    """Return each CIFTI structure, its indices and their values, without the medial wall and ventricles."""
+    anatomy, mesh, data = context.anatomy, context.options.mesh, context.series.data
+    models: list[tuple[Any, NDArray[np.intp], ValuesAt]] = []
+
+    def columns(indices: NDArray[np.intp]) -> Array:
+        return data[:, indices]
+
+    for side, hemisphere in HEMISPHERES.items() if anatomy.has_cortex else ():
+        vertices = np.flatnonzero(cortex_of(mesh, side))
+        model = BrainModelAxis.from_surface(vertices, mesh.n_vertices, f"Cortex{SIDES[side]}")
+        if mesh is FSAVERAGE5:
+            models.append((model, hemisphere.start + vertices, columns))
+        else:
+            is_missing = _is_zero_missing(context)
+            values_at = partial(interpolate, data[:, hemisphere], mesh, side, zero_is_missing=is_missing)
+            models.append((model, vertices, values_at))
     if subcortex := anatomy.subcortex:
         for index, region in enumerate(subcortex.atlas.regions):
             indices = np.flatnonzero(subcortex.atlas.labels == index)
@@ -99,7 +141,7 @@ def _brain_models(context: WriteContext) -> list[tuple[Any, NDArray[np.intp]]]:
             model = BrainModelAxis(
                 name, subcortex.voxels[indices], None, subcortex.grid.affine, subcortex.grid.shape
             )
-            models.append((model, N_VERTICES + indices if anatomy.has_cortex else indices))
+            models.append((model, N_VERTICES + indices if anatomy.has_cortex else indices, columns))
     return models
 
 
@@ -124,9 +166,11 @@ def _structure(context: WriteContext) -> dict[str, str]:
 
 
 def _metadata(context: WriteContext) -> dict[str, str]:
+    mesh = context.options.mesh
+    remark = "not fs_LR" if mesh is FSAVERAGE5 else "interpolated from fsaverage5"
     return {
-        "Description": f"{sidecar.headline(context.series)}. The mesh is fsaverage5, not fs_LR.",
-        "tribe": json.dumps(sidecar.describe(context)),
+        "Description": f"{sidecar.headline(context.series)}. The mesh is {mesh.name}, {remark}.",
+        "tribe": json.dumps(sidecar.describe(context) | sidecar.mesh_keys(mesh)),
     }
 
 
