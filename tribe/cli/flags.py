@@ -268,6 +268,15 @@ class MapFlags(RegionFlags):
     dtype: Annotated[
         str | None, option(_NIFTI, "NAME", "float32, or int16 for half the size.", "float32")
     ] = None
+    space: Annotated[
+        str | None,
+        option(
+            OUTPUT,
+            "NAME",
+            "The mesh of GIFTI and CIFTI: fsaverage5, fsaverage6, fsaverage7 or fsLR.",
+            "fsaverage5",
+        ),
+    ] = None
     vmax: Annotated[
         float | None,
         option(

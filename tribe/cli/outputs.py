@@ -19,7 +19,19 @@ from tribe.outputs.names import files_of, name_in_folder
 from tribe.outputs.options import SaveOptions
 from tribe.outputs.registry import FORMATS, format_of
 
-_NEED_A_FORMAT = ("grid", "dtype", "clock", "tr", "vmax", "moment", "style", "views", "threshold", "title")
+_NEED_A_FORMAT = (
+    "grid",
+    "dtype",
+    "space",
+    "clock",
+    "tr",
+    "vmax",
+    "moment",
+    "style",
+    "views",
+    "threshold",
+    "title",
+)
 
 
 @dataclass(frozen=True)

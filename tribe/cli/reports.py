@@ -67,7 +67,7 @@ def report_saved(
     length = (
         f" ({console.count_of(n_time_points, 'time point', 'time points')}, TR {series.repetition_time:g} s)"
     )
-    _say_written(files, series, "" if series.is_map or resampled else length)
+    _say_written(files, series, options, "" if series.is_map or resampled else length)
     if resampled and not series.is_map:
         tr = options.tr or series.repetition_time
         console.say(
@@ -93,19 +93,20 @@ def save_and_report(
     for remark in captions.confounds(finding.main_map):
         console.say(f"{remark}. That is part of the effect")
     if written:
-        _say_written(written, finding.main_map)
+        _say_written(written, finding.main_map, options)
     warn_if_meaningless(finding.main_map.provenance)
     return {**finding.summary(), "strongest": rows, "outputs": list(map(str, written))}
 
 
-def _say_written(files: Sequence[Path], series: Series, detail: str = "") -> None:
+def _say_written(files: Sequence[Path], series: Series, options: SaveOptions, detail: str = "") -> None:
     console.say(f"Wrote {', '.join(map(str, files))}{detail}")
     names = [file.name.lower() for file in files]
-    if series.space != SUBCORTEX and any(name.endswith((".dtseries.nii", ".dscalar.nii")) for name in names):
+    has_cifti = any(name.endswith((".dtseries.nii", ".dscalar.nii")) for name in names)
+    if has_cifti and series.space != SUBCORTEX and options.space == "fsaverage5":
         hint = (
             "" if any(name.endswith(".surf.gii") for name in names) else "; -o x.surf.gii writes its surfaces"
         )
-        console.say(f"The CIFTI is on fsaverage5, not fs_LR{hint}")
+        console.say(f"The CIFTI is on fsaverage5, not fs_LR (--space fsLR){hint}")
 
 
 def warn_if_meaningless(provenance: Provenance) -> None:

@@ -4,11 +4,10 @@ import math
 import reprlib
 from dataclasses import fields
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
-import numpy as np
-
-from tribe.core.arrays import MAX_HOURS, Npz, read_npy
+from tribe.core.arrays import MAX_HOURS, Npz, read_header, read_npy
 from tribe.core.errors import TribeError
 from tribe.core.files import DAMAGED, starts_with
 from tribe.core.marks import DAMAGED_RECORD, PREDICTION_KEY, PREDICTION_RECORD
@@ -23,30 +22,52 @@ MAX_VALUES = MAX_TIME_POINTS * N_VERTICES  # the whole cortex for a day, at two 
 
 def read_saved_array(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Any]]:
     """Return the array in a `.npy` or `.npz`, and the other fields of a `Series` that the file states."""
-    if starts_with(file, b"PK"):
-        return _read_npz(file, path)
-    if starts_with(file, b"\x93NUMPY"):
-        return read_npy(file, "the array", path.stat().st_size, _check_shape), _recorded_for_npy(path)
+    if _is_npz(file, path):
+        archive = Npz(file)
+        data = archive.read(_key_of_values(archive), _check_shape)
+        return data, _recorded_in_npz(archive, data.shape, path)
+    return read_npy(file, "the array", path.stat().st_size, _check_shape), _recorded_for_npy(path)
+
+
+def read_saved_shape(file: IO[bytes], path: Path) -> tuple[tuple[int, ...], dict[str, Any]]:
+    """Do as `read_saved_array`, but read only the array's shape."""
+    if _is_npz(file, path):
+        archive = Npz(file)
+        shape = archive.shape(name := _key_of_values(archive))
+        _check_shape(name, shape)
+        return shape, _recorded_in_npz(archive, shape, path)
+    try:
+        shape, dtype = read_header(file)
+    except (ValueError, TypeError, SyntaxError, TokenError) as error:
+        raise TribeError(DAMAGED) from error
+    _check_shape("the array", shape)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > path.stat().st_size - file.tell():
+        raise TribeError(DAMAGED)
+    return shape, _recorded_for_npy(path)
+
+
+def _is_npz(file: IO[bytes], path: Path) -> bool:
+    """Return False for a `.npy`, and raise for what is neither."""
+    if (is_npz := starts_with(file, b"PK")) or starts_with(file, b"\x93NUMPY"):
+        return is_npz
     if path.suffix.lower() in (".npy", ".npz"):
         raise TribeError(DAMAGED)
     raise TribeError("not a saved prediction; give a .npy or .npz of (time points, vertices)")
 
 
-def _read_npz(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Any]]:
-    archive = Npz(file)
-    data = archive.read(_key_of_values(archive), _check_shape)
+def _recorded_in_npz(archive: Npz, shape: tuple[int, ...], path: Path) -> dict[str, Any]:
     if record := PREDICTION_RECORD.decode(archive.record()):
         # Version 1 did not store the duration, but a run's receipt has it.
-        return data, _fields_from_record(
+        return _fields_from_record(
             record if "duration" in record else {"duration": receipt_summary(path).get("duration")} | record
         )
-    shape = np.atleast_2d(data).shape
-    is_transposed = guess_space(shape[0]).is_known and not guess_space(shape[1]).is_known
-    return data, read_timing(archive, shape[1] if is_transposed else shape[0])
+    rows, columns = (1, *shape)[-2:]
+    is_transposed = guess_space(rows).is_known and not guess_space(columns).is_known
+    return read_timing(archive, columns if is_transposed else rows)
 
 
 def _key_of_values(archive: Npz) -> str:
-    """Return `preds`, or else the name of the only array that has a value for each vertex."""
+    """Return `preds`, or else the name of the only array with a value for each vertex, or with two axes."""
     names = {name.lower(): name for name in archive.names}
     if PREDICTION_KEY in names:
         return names[PREDICTION_KEY]
@@ -58,7 +79,7 @@ def _key_of_values(archive: Npz) -> str:
     by_columns, by_rows = (
         [name for name, shape in tables.items() if guess_space(shape[axis]).is_known] for axis in (1, 0)
     )
-    if len(candidates := by_columns or by_rows or archive.names) != 1:
+    if len(candidates := by_columns or by_rows or list(tables) or archive.names) != 1:
         raise TribeError(
             f"no key is named {PREDICTION_KEY} (found {reprlib.repr(candidates)}); give the array that name"
         )

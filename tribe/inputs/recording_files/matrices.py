@@ -16,7 +16,7 @@ from tribe.core.errors import TribeError, prefix_errors
 from tribe.core.files import open_input
 from tribe.core.progress import ProgressCallback
 from tribe.core.spaces import Space
-from tribe.inputs.predictions import MAX_VALUES, read_saved_array
+from tribe.inputs.predictions import MAX_VALUES, read_saved_array, read_saved_shape
 from tribe.inputs.recording_files import hdf5, text
 from tribe.inputs.recording_files.stored import RecordingHeader, StoredRecording
 
@@ -29,7 +29,8 @@ def open_array(array: Any, space: Space, atlas: AtlasName | None) -> StoredRecor
 
 
 def open_matrix_file(path: Path, key: str, space: Space, atlas: AtlasName | None) -> StoredRecording:
-    names, fields = None, {}
+    names = None
+    fields: dict[str, Any] = {}
     if path.suffix.lower() in hdf5.SUFFIXES:
         with hdf5.open_dataset(path, key) as dataset:
             shape = dataset.shape
@@ -47,8 +48,7 @@ def open_matrix_file(path: Path, key: str, space: Space, atlas: AtlasName | None
 
     else:
         with open_input(path) as file:
-            array, fields = read_saved_array(file, path)
-            shape = array.shape
+            shape, fields = read_saved_shape(file, path)
 
         def load() -> Array:
             with open_input(path) as file:

@@ -1,5 +1,6 @@
 """Say what was done to make the files that are written together with the paragraph."""
 
+from tribe.brain.meshes import FS_LR, FSAVERAGE5
 from tribe.brain.volume import REACH_MM
 from tribe.outputs.context import WriteContext
 from tribe.outputs.formats.sidecar import describe_grid
@@ -55,6 +56,16 @@ def describe_volumes(draft: Draft, context: WriteContext) -> None:
             f"Surface values were projected into MNI152 space ({describe_grid(context.options.grid)}) by "
             f"registration fusion {draft.cite(references.REGISTRATION_FUSION)}. Each voxel within "
             f"{REACH_MM:g} mm of the surface took its nearest sample, without smoothing."
+        )
+
+
+def describe_meshes(draft: Draft, context: WriteContext) -> None:
+    mesh = context.options.mesh
+    is_used = any("space" in format_of(path).options for path in context.companions)
+    if is_used and mesh is not FSAVERAGE5 and context.series.space.has_cortex:
+        draft.say(
+            f"Surface values were resampled to {'fs_LR 32k' if mesh is FS_LR else mesh.name} by barycentric "
+            "interpolation on the registered spheres, leaving out the medial wall."
         )
 
 

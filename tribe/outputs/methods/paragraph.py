@@ -25,6 +25,7 @@ SECTIONS = (
     files.describe_scanner_files,
     files.describe_regions,
     files.describe_volumes,
+    files.describe_meshes,
     files.describe_threshold,
 )
 
