@@ -130,6 +130,8 @@ def test_seconds_of_text_name_their_words_and_what_changes_nothing_has_no_effect
     table = model.explain(tribe.Features(text, video=np.full((2, 14, 6), 0.1), words=words), regions="V1")
     assert table["word"] == [None, "a b", None, None, None, None]
     assert (np.flatnonzero(table["effect"]).tolist(), batches) == ([1], [1, 2])
+    assert "still picture" in table.limits[-1]
+    assert "still picture" not in model.explain(random_features(4), regions="V1").limits[-1]
 
 
 def test_the_cost_grows_with_the_length_and_a_window_skips_the_rest(model, batches, monkeypatch):

@@ -100,6 +100,12 @@ class Explanation(dict[str, list[Any]]):
             limits.append(
                 "A video step also holds the 4 s before it, so taking out a second does not take out a shot."
             )
+        with_effect = {name for name, effect in zip(self["modality"], self["effect"], strict=True) if effect}
+        if "video" in modalities and "video" not in with_effect:
+            limits.append(
+                "Each second of a still picture equals its mean, so it has no effect here. "
+                "To see what the picture does, present it in `tribe experiment`."
+            )
         return limits
 
     def largest(self, count: int) -> list[dict[str, Any]]:

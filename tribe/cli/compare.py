@@ -205,7 +205,9 @@ def _compare_stimuli(
             check=lambda length: check_sizes(files.paths, length, predictor.space, options),
         )
     reports.say_fast_error([comparison.a.summary(), comparison.b.summary()])
-    reports.say_predicted(comparison.a.provenance, str(predictor.runtime.device), predictor.config.inputs)
+    by_modalities = {side.provenance.modalities: side.provenance for side in (comparison.a, comparison.b)}
+    for provenance in by_modalities.values():
+        reports.say_predicted(provenance, str(predictor.runtime.device), predictor.config.inputs)
     return comparison
 
 

@@ -80,8 +80,7 @@ def scale_limit(context: WriteContext) -> float:
     magnitudes = np.abs(sample[:, fsaverage5().cortex])
     magnitudes = magnitudes[magnitudes > 0]  # a thresholded map is mostly zero
     limit = np.percentile(magnitudes, 99.9) if len(magnitudes) else 1.0
-    if len(magnitudes) and (context.series.analysis or {}).get(
-        "Thresholded"
-    ):  # every significant value must be visible
+    is_thresholded = (context.series.analysis or {}).get("Thresholded")
+    if is_thresholded and len(magnitudes):  # every significant value must be visible
         limit = min(limit, 3 * magnitudes.min())
     return float(f"{max(limit, 1.25 * context.options.threshold):.2g}")
