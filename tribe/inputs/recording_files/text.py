@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import reprlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def read_numbers(path: Path) -> tuple[Array, list[str] | None]:
 
 
 def _parse(lines: Iterator[str]) -> tuple[Array, list[str] | None]:
-    filled = (line for line in lines if line.strip(" \n") and not line.startswith("# "))
+    filled = (line for line in lines if line.strip(" \n") and not line.startswith(("# ", "sep=")))
     first = next(filled, "")
     delimiter = next((mark for mark in "\t;," if mark in first), " ")  # numpy.savetxt's default is a space
     rows = csv.reader(itertools.chain([first], filled), delimiter=delimiter, skipinitialspace=True)
@@ -57,29 +58,29 @@ def _parse(lines: Iterator[str]) -> tuple[Array, list[str] | None]:
             raise TribeError(
                 f"volume {volume} has {len(row):,} cells and the first row {len(top):,}; save it again"
             )
-        try:
-            values.append(np.array([_number(row[index]) for index in kept], np.float32))
-        except ValueError as error:
+        numbers = [_number(row[index]) for index in kept]
+        if None in numbers:
+            cell = reprlib.repr(row[kept[numbers.index(None)]])
             raise TribeError(
-                f"volume {volume} has a cell that is no number; give one column for each parcel"
-            ) from error
+                f"volume {volume} has {cell}, which is no number; give one column for each parcel"
+            )
+        values.append(np.array(numbers, np.float32))
     if not values:
         raise TribeError("the table has no rows of numbers; give one for each volume")
     return np.array(values), [top[index] for index in kept] if is_header else None
 
 
 def _is_header(cells: list[str]) -> bool:
-    """A header has names, or numbers its columns in rising order, as pandas and nilearn do."""
-    try:
-        numbers = np.array([_number(cell) for cell in cells if cell])
-    except ValueError:
-        return True
-    return len(numbers) > 1 and bool((numbers == numbers.round()).all() and (np.diff(numbers) > 0).all())
+    """A header has mostly names, or numbers its columns in rising order, as pandas and nilearn do."""
+    filled = [_number(cell) for cell in cells if cell]
+    numbers = np.array([number for number in filled if number is not None])
+    is_counting = len(numbers) > 1 and (numbers == numbers.round()).all() and (np.diff(numbers) > 0).all()
+    return bool(is_counting) or len(numbers) < len(filled) / 2
 
 
-def _number(cell: str) -> float:
+def _number(cell: str) -> float | None:
+    cell = cell.strip()
     try:
-        return float(cell)
+        return float(cell.replace(",", "."))
     except ValueError:
-        cell = cell.strip()
-        return float("nan" if not cell or may_read_as_empty(cell) else cell.replace(",", "."))
+        return np.nan if not cell or may_read_as_empty(cell) else None
