@@ -15,7 +15,10 @@ FMRIPREP += [f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"] + 
 
 
 def smooth(seconds, width, seed, slowness=3):
-    return np.ascontiguousarray(slow_noise((width, seconds), slowness, seed).T)
+    """Return slow noise of shape (seconds, width). Its ends are cut off, because they vary more."""
+    margin = 3 * slowness
+    noise = slow_noise((width, seconds + 2 * margin), slowness, seed)[:, margin:-margin]
+    return np.ascontiguousarray(noise.T / noise.std())
 
 
 def white(shape, seed):

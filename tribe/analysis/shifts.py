@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from tribe.analysis.cleaning import Cleaner, column_parts
+from tribe.analysis.cleaning import column_parts
 from tribe.core.arrays import Array
 
 N_SHIFTS = 1000  # the first of them is no shift at all
@@ -24,17 +24,16 @@ def draw_shifts(film: int) -> NDArray[np.intp]:
 def shifted_products(predicted: Array, recorded: Array, shifts: NDArray[np.intp]) -> Array:
     """Return each column's sum of products over time, as (shifts, columns), for each circular shift.
 
-    `recorded` is a weighted sum of cleaned runs. Those hold no trend, so removing the prediction's leaves
-    the unshifted sum as it is, and avoids a jump where its end meets its start.
+    `recorded` is a weighted sum of cleaned runs, so the unshifted sum is that with the cleaned prediction.
+    The prediction keeps its trend here: without it, slow noise gave 6 to 7% false positives instead of 5%.
     """
     n_rows = len(predicted)
-    rows, detrender = shifts * n_rows // N_SHIFTS, Cleaner(n_rows)
     products = np.empty((n_rows, predicted.shape[1]), np.float32)
     for part in column_parts(predicted):
-        x = np.nan_to_num(detrender.clean(predicted[:, part]), copy=False)
+        x = np.nan_to_num(predicted[:, part] - predicted[:, part].mean(axis=0), copy=False)
         spectrum = fft.rfft(x, axis=0) * fft.rfft(recorded[:, part], axis=0).conj()
         products[:, part] = fft.irfft(spectrum, n_rows, axis=0)
-    return products[rows]
+    return products[shifts * n_rows // N_SHIFTS]
 
 
 def p_values(shifted: NDArray[Any]) -> NDArray[np.float64]:

@@ -141,6 +141,12 @@ def describe_comparison(draft: Draft, context: WriteContext) -> None:
         draft.say("Both sets of features were cropped to the shared time before predicting.")
     elif left_out or offset:
         draft.say("The stimuli were predicted whole, so their positions and lengths alone cause differences.")
+    first, last = record["ReliableSpan"]
+    if first < last:
+        draft.say(
+            f"Regions were ranked and summarised only {seconds(first, last)}, because predictions are biased "
+            "near the start and the end."
+        )
     draft.say("No test of significance was made.")
 
 

@@ -126,7 +126,7 @@ def describe_series(draft: Draft, context: WriteContext) -> None:
     if series.quantity and not series.analysis:
         kind = "the difference" if series.is_difference else "the quantity"
         draft.say(f"The values are {kind} {literal(series.quantity)}.")
-    if series.excerpt:
+    if series.excerpt and (series.analysis or {}).get("Method") != "comparison":
         draft.say(f"Only the time points {seconds(*series.excerpt)} were kept.")
     if ablated := [name for name in MODALITIES if name in series.ablations]:
         draft.say(
