@@ -118,3 +118,17 @@ def test_a_head_is_not_scored_on_the_recordings_that_it_was_fitted_on(model, stu
     scores = model.score(study.write(), subject=head)
     assert scores.r == pytest.approx(tribe.score(saved, unseen, tr=1).r, abs=1e-6)
     assert scores.r != pytest.approx(model.score(study.write()).r, abs=1e-4)
+
+
+def test_runs_may_share_an_hdf5_file(study):
+    import h5py
+
+    study.add_film("saved.npy", white((40, 20484), 0))
+    with h5py.File(study.folder / "bold.h5", "w") as file:
+        for seed, row in enumerate(study.rows):
+            file[key := f"ses-1/{row['subject']}"] = white((45, 100), seed)
+            row |= {"stimulus": "saved.npy", "recording": f"bold.h5:{key}", "atlas": "schaefer100"}
+    assert study.score().subjects["volumes"] == [40, 40]
+    study.rows[1]["recording"] = "bold.h5:ses-1/a"
+    with pytest.raises(tribe.TribeError, match=r"row 3: .*is the recording that row 2 has already"):
+        study.read()
