@@ -36,6 +36,10 @@ benchmark: $(VENV)/installed-benchmark
 	$(BIN)/python benchmarks/pictures.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/summaries.py
+	$(BIN)/python benchmarks/long_run.py
+	$(BIN)/python benchmarks/study_scores.py
+	$(BIN)/python benchmarks/fitting.py
+	$(BIN)/python benchmarks/fitting.py --device cuda
 	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/speech.py
 	$(BIN)/python benchmarks/folders.py speed
