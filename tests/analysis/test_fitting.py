@@ -98,6 +98,16 @@ def test_a_planted_subject_is_learnt_and_an_average_one_loses_little(model):
         assert heads[name].average_score == pytest.approx(average, abs=0.04)
 
 
+@pytest.mark.parametrize("seconds", [130, 600])
+def test_an_average_subject_loses_nothing_even_with_little_data_and_slow_noise(wide_model, seconds):
+    stimulus, unseen = film(0, seconds, 16), film(9, 100, 16)
+    recorded = planted(wide_model, stimulus, 0) + 2 * z_scores(slow_noise((1000, seconds), 8, 1).T)
+    with pytest.warns(tribe.TribeWarning, match="only rescales the average subject"):
+        head = wide_model.fit(write_runs(("a", stimulus, recorded)))["a"]
+    assert head.score < head.average_score  # what was measured is reported, not the better of the two
+    assert mean_r(*(wide_model.predict(unseen, subject=each).data for each in (head, None))) > 0.999
+
+
 @pytest.mark.filterwarnings("ignore:.*did not help")
 @pytest.mark.parametrize("noise_smoothing", [0.01, 8])
 @pytest.mark.parametrize("design", ["one run", "three films", "one film"])
@@ -113,6 +123,7 @@ def test_r_is_near_zero_for_noise_even_if_it_is_slow_or_repeats_with_the_film(
     head = wide_model.fit(write_runs(*(("a", *run) for run in zip(stimuli, responses, strict=True))))["a"]
     # Three standard errors of a mean over the vertices, given the independent values that are held out.
     assert abs(head.score) < 3 / np.sqrt(1000 * head.held_out_seconds / max(1, 3.5 * noise_smoothing))
+    assert head.gain > 0 or head.change.any()
     assert head.held_out_seconds == (300 if design == "three films" else 60)
 
 
@@ -123,7 +134,7 @@ def test_what_is_held_out_changes_neither_the_penalties_nor_the_weights_that_are
     runs = noisy_runs(model, "a", [film(0)] * 2, 2)
     model.fit(write_runs(*runs))
     for seed, (_, _, responses) in enumerate(runs):
-        responses[160:] = 50 * noise(seed, (40, 50))
+        responses[160:] = 50 * (responses[160:] + noise(seed, (40, 50)))
     model.fit(write_runs(*runs))
     scored, final, scored_again, final_again = calls
     assert_allclose(scored, scored_again, atol=1e-7)
@@ -151,13 +162,8 @@ def test_another_tr_an_onset_confounds_and_unmeasured_vertices_are_allowed_for(m
     head = model.fit({key: [cell] for key, cell in (row | {"confounds": "motion.tsv"}).items()})["01"]
     assert head.score > 0.95
     assert not head.change[:, :2].any()
-    assert (
-        abs(
-            model.predict(stimulus, subject=head).data.mean(axis=0)[:2]
-            - head.gain * model.predict(stimulus).data.mean(axis=0)[:2]
-        ).max()
-        < 1e-4
-    )
+    fitted, average = (model.predict(stimulus, subject=each).data[:, :2] for each in (head, None))
+    assert_allclose(fitted, head.gain * average, atol=1e-4)
 
 
 def test_a_head_from_parcels_gives_each_vertex_its_parcels_change(cortical_weights):

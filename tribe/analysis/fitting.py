@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tribe.analysis.alignment import Overlap
-from tribe.analysis.regression import N_STEPS, AlignedRun, RunData, check_split, fit_subject
+from tribe.analysis.regression import N_STEPS, AlignedRun, RunData, check_split, fit_subject, has_helped
 from tribe.analysis.splits import Integers, Timeline, content_keys
 from tribe.analysis.studies import Run, Study, read_study
 from tribe.analysis.study_stimuli import StudyStimulus
@@ -31,7 +31,6 @@ from tribe.inputs.heads import read_head
 from tribe.inputs.opening import ReadOptions
 
 METHOD_VERSION = 1  # raise it when the same inputs give another head, so that stored ones are fitted again
-_LEAST_IMPROVEMENT = 0.005  # of r
 
 
 @dataclass(frozen=True)
@@ -205,13 +204,9 @@ class Fitting:
         return digest.hexdigest()
 
 
-def has_helped(head: FittedHead) -> bool:
-    return head.score >= max(head.average_score, 0) + _LEAST_IMPROVEMENT
-
-
 def warn_unless_helped(head: FittedHead) -> None:
-    if not has_helped(head):
+    if not has_helped(head.score, head.average_score):
         warn(
-            f"{head.name}: the fit did not help. On held-out data r is {head.score:.3f} with the head and "
-            f"{head.average_score:.3f} with the average subject; keep to the average subject, or add runs"
+            f"{head.name}: the fit did not help. On held-out data r was {head.score:.3f} with it and "
+            f"{head.average_score:.3f} without, so the head only rescales the average subject; add runs"
         )

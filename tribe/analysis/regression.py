@@ -17,6 +17,7 @@ from tribe.core.errors import TribeError
 from tribe.engine import ridge
 
 N_STEPS = 3  # that `fit_subject` reports
+_LEAST_IMPROVEMENT = 0.005  # of r
 
 
 class AlignedRun(NamedTuple):
@@ -71,6 +72,11 @@ def check_split(runs: Sequence[AlignedRun], split: Split) -> None:
             )
 
 
+def has_helped(score: float, average_score: float) -> bool:
+    """Return whether a fit's held-out r is clearly above both the average subject's and zero."""
+    return score >= max(average_score, 0) + _LEAST_IMPROVEMENT
+
+
 def fit_subject(
     runs: Sequence[RunData],
     timeline: Timeline,
@@ -80,6 +86,8 @@ def fit_subject(
 ) -> Fit:
     """Fit on a part and score on the rest, then fit on all with the same penalties.
 
+    A change that has not helped is dropped, since it would only add noise. The scores stay as they were
+    measured, because the better of two would be biased.
     `average` is the average subject's head, (hidden, targets), with NaN for targets that are left out.
     """
     split, is_target = timeline.hold_out(), np.isfinite(average[0])
@@ -103,7 +111,11 @@ def fit_subject(
 
     x, y, _ = _gather(runs, np.ones_like(split.test), is_target)
     gain = _remove_average(x, y, average)
-    change = ridge.solve(x, y, penalties, device)
+    if has_helped(*scores):
+        change = ridge.solve(x, y, penalties, device)
+    else:
+        change = np.zeros_like(average)
+        gain = gain or 1.0  # or the head would predict nothing but zeros
     report(3)
     return Fit(gain, change, *scores, held_out_seconds=int(split.test.sum()))
 

@@ -48,8 +48,9 @@ def fit(
       tribe fit runs.tsv -o heads/
       tribe fit runs.tsv -o heads/ --device cuda:1 --modalities audio,text
     """
-    from tribe.analysis.fitting import Fitting, has_helped, warn_unless_helped
+    from tribe.analysis.fitting import Fitting, warn_unless_helped
     from tribe.analysis.head_files import check_head_files, head_files
+    from tribe.analysis.regression import has_helped
     from tribe.cli.reports import warn_if_meaningless
     from tribe.core.heads import HEAD_SUFFIX
     from tribe.inputs.opening import ReadOptions
@@ -65,10 +66,8 @@ def fit(
     subcortex = SaveOptions.parse(subcortical_mask=subcortical_mask).subcortex
     fitting = Fitting(as_path(runs), loading.load_predictor, reading, options, subcortex)
     study, predictor = fitting.study, fitting.predictor
-    files, n_bytes = (
-        head_files(folder, study.subjects),
-        4 * predictor.config.hidden * predictor.config.outputs,
-    )
+    files = head_files(folder, study.subjects)
+    n_bytes = 4 * predictor.config.hidden * predictor.config.outputs
     check_head_files(list(files.values()), [*study.inputs, *predictor.checkpoint.files], n_bytes, force)
     warn_if_meaningless(predictor.provenance)
 
@@ -87,7 +86,7 @@ def fit(
             results[head.name] = {
                 "r": head.score,
                 "average_r": head.average_score,
-                "helped": has_helped(head),
+                "helped": has_helped(head.score, head.average_score),
                 "held_out_seconds": head.held_out_seconds,
                 "gain": head.gain,
                 "status": "fitted" if is_new else "up to date",

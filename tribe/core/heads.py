@@ -34,11 +34,12 @@ class FittedHead:
         Pearson's r on held-out data, averaged over vertices or parcels. Neither the weights nor the
         penalties that gave this r had seen that data. The head was then fitted again on all data.
     average_score : float
-        The average subject's r on the same data. The fit has helped if `score` is higher.
+        The average subject's r on the same data. The fit has helped if `score` exceeds both this and zero
+        by 0.005.
     gain : float
         The factor on the average subject's prediction. It is not below zero.
     change : float32 array of shape (hidden, vertices)
-        What the ridge regression adds.
+        What the ridge regression adds. It is zero if the fit did not help.
     centre : float32 array of shape (hidden,)
         The mean embedding of the stimuli that it was fitted on.
 

@@ -64,7 +64,8 @@ def describe_head(draft: Draft, context: WriteContext) -> None:
         f"The output head was fitted to {count} {'run' if count == 1 else 'runs'} of this subject: one gain "
         "on the average subject's prediction, and ridge regression from the network's embedding to the "
         "remainder, with a penalty for each vertex chosen by cross-validation, using himalaya "
-        f"{draft.cite(references.HIMALAYA)}. The rest of the network was not changed."
+        f"{draft.cite(references.HIMALAYA)}. The regression was kept only if it raised r on held-out data. "
+        "The rest of the network was not changed."
     )
     if context.series.space.has_cortex and context.series.space.has_subcortex:
         draft.say("The subcortical predictions are the average subject's.")
