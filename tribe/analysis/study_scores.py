@@ -63,7 +63,7 @@ def score_study(
             raise TribeError("its stimulus is a prediction already, so --subject has no effect; leave it out")
     options = options._replace(subject=open_subject(options.subject))
     if len(saved) < len(study.runs):
-        get_predictor().subject_index(options.subject)
+        get_predictor().head_for(options.subject)
     if isinstance(options.subject, FittedHead):
         _check_all_unseen(study, options.subject.recordings)
 

@@ -189,7 +189,7 @@ def _compare_stimuli(
     check_stimuli(a, b, offset, predicting, mixed)
 
     predictor = loading.load_predictor()
-    predictor.subject_index(reading.subject)
+    predictor.head_for(reading.subject)
     check_formats(files.paths, predictor.space, options)
     if options.regions:
         options.chosen_regions(predictor.space, or_cortex=True)

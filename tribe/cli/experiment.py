@@ -102,7 +102,7 @@ def experiment(
         console.say(remark)
 
     predictor = loading.load_predictor()
-    predictor.subject_index(subject)
+    predictor.head_for(subject)
     files.check_formats(predictor.space, options)
     predicting = PredictOptions(
         subject, reading.modalities, tiling=model.tiling, fast=model.fast, framing=model.framing

@@ -114,7 +114,7 @@ def explain(
     check_destinations(paths, [*inputs, *options.inputs], force)
 
     predictor = loading.load_predictor()
-    predictor.subject_index(subject)
+    predictor.head_for(subject)
     check_formats(paths, predictor.space, options)
     predicting = PredictOptions(
         subject, read_options.modalities, tiling=model.tiling, fast=model.fast, framing=model.framing

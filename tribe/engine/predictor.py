@@ -278,11 +278,6 @@ class Predictor:
             self._has_warned_of_subcortex = True
         return subject
 
-    def subject_index(self, subject: Subject) -> int:
-        """Check a subject, and return which of the checkpoint's heads it uses or was fitted from."""
-        head = self.head_for(subject)
-        return head if isinstance(head, int) else self._index_of(None)
-
     def _index_of(self, subject: object) -> int:
         subjects, name = self.config.subjects, "average" if subject is None else str(subject)
         indices = (
