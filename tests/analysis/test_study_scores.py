@@ -147,12 +147,8 @@ def test_one_run_has_the_two_argument_score_and_no_ceiling(study):
     alone = tribe.score(study.folder / "film0.npy", volumes, tr=1.49, onset=2.5, confounds=confounds)
     np.testing.assert_allclose(scores.maps["r"].data, alone.maps["r"].data, atol=1e-6)
     assert (scores.r, scores.scored.sum()) == (pytest.approx(alone.r, abs=1e-6), 29)
-    assert (scores.group_r, scores.ceiling, scores.group_ceiling, list(scores.maps)) == (
-        None,
-        None,
-        None,
-        ["r"],
-    )
+    assert (scores.group_r, scores.ceiling, scores.group_ceiling) == (None, None, None)
+    assert list(scores.maps) == ["r"]
     assert "No two subjects share a stimulus" in scores.findings[-1]
 
 

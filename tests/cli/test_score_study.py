@@ -7,6 +7,7 @@ import pytest
 
 import tribe
 from browser import HOSTILE, find, open_tab
+from checkpoints import write_checkpoint
 from scored_studies import StudyFolder, no_model, scanned, white, write_fmriprep_table
 from tribe.brain.parcels import match_parcels
 from tribe.outputs.options import SaveOptions
@@ -89,6 +90,31 @@ def test_both_forms_score_parcel_series_by_parcel(run, tmp_path):
 
     study.add_run("b", "film.npy", white((45, 20484), 1))
     assert "row 3: only one of this row and row 2 holds parcel series" in run("score", study.write()).err
+
+
+def test_media_are_scored_against_fs_lr_whose_unmeasured_vertices_are_left_out(run, media_weights):
+    Path("story.txt").write_text(" ".join(f"word{index % 7} and{index}" for index in range(50)))
+    predicted = tribe.load(media_weights, device="cpu").predict("story.txt")
+    flipped = tribe.Prediction(scanned(predicted.data) * np.repeat([1, -1], 10242))
+    flipped.save("bold.dtseries.nii", space="fsLR")
+    Path("runs.tsv").write_text("subject\tstimulus\trecording\na\tstory.txt\tbold.dtseries.nii")
+    result = run("score", "runs.tsv", "--weights", media_weights, "-o", "r.npz")
+    assert result.status == 0, result.err
+    left, right = (side[side != 0] for side in np.split(tribe.load_prediction("r.npz").data[0], 2))
+    # The weights are random, so averaging a vertex with its neighbours lowers its r.
+    assert (left.mean() > 0.7, right.mean() < -0.7, len(left) > 9000) == (True, True, True)
+
+
+def test_a_study_scores_the_subcortex_too(run, cortical_weights, subcortical_mask):
+    weights = write_checkpoint(Path("subcortical"), outputs=8808)
+    np.savez("film.npz", audio=np.tile(np.load("clip.npz")["audio"], 8))
+    predicted = tribe.load(cortical_weights, subcortical_weights=weights, device="cpu").predict("film.npz")
+    np.save("bold.npy", scanned(predicted.data) * np.repeat([-1, 1], [20484, 8808]))
+    Path("runs.tsv").write_text("subject\tstimulus\trecording\ttr\na\tfilm.npz\tbold.npy\t1")
+    options = ["--subcortical-weights", weights, "--subcortical-mask", subcortical_mask]
+    assert run("score", "runs.tsv", *options, "-o", "r.npz").status == 0
+    r = {row["region"]: float(row["r"]) for row in rows_of("r_regions.tsv")}
+    assert (r["L_V1"], r["L_thalamus"]) == pytest.approx((-1, 1), abs=1e-4)
 
 
 @pytest.mark.parametrize(

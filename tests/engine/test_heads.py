@@ -1,6 +1,7 @@
 import json
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,3 +184,21 @@ def test_compare_uses_the_head_for_both_stimuli(run, cortical):
     expected = cortical.predict("clip.npz").data - cortical.predict("other.npz").data
     saved = tribe.load_prediction("ab.npz").data
     assert_allclose(saved, 2 * expected[: len(saved)], atol=1e-5)
+
+
+def test_an_experiment_uses_the_head_and_its_methods_say_so(cortical, media_weights, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, events = tribe.load(media_weights, device="cpu"), ["onset\tduration\ttrial_type\tstim_file"]
+    for index, word in enumerate(["cat", "dog", "run", "sit"]):
+        Path(f"{word}.txt").write_text(f"the {word}")
+        events.append(f"{10 + 10 * index}\t2\t{'noun' if index < 2 else 'verb'}\t{word}.txt")
+    Path("events.tsv").write_text("\n".join(events))
+    identity = model.predict("cat.txt").provenance.weights_sha256
+    head = planted_head(cortical, gain=2, change=np.zeros((96, 20484)), weights_sha256=identity)
+    average, fitted = (
+        model.experiment("events.tsv", contrasts=["noun - verb"], subject=subject)["noun - verb"]
+        for subject in (None, head)
+    )
+    assert_allclose(fitted.main_map.data, 2 * average.main_map.data, atol=1e-5)
+    fitted.save("methods.md")
+    assert "The output head was fitted to 2 runs of this subject" in Path("methods.md").read_text("utf-8")

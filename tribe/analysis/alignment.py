@@ -24,9 +24,10 @@ def find_overlap(n_volumes: int, tr: float, start: float, delay: float, first: f
     recorded = start + np.arange(n_volumes) * tr
     covered = np.flatnonzero((recorded - delay > first - 1e-6) & (recorded - delay < last + 1e-6))
     if len(covered) < MIN_VOLUMES:
+        until = f"to {delay + last:g} s" if np.isfinite(last) else "s onwards"
         raise TribeError(
             f"the recording runs from {start:g} to {start + (n_volumes - 1) * tr:g} s and the prediction is "
-            f"for {delay + first:g} to {delay + last:g} s; scoring needs {MIN_VOLUMES} volumes within that "
-            "time"
+            f"for {delay + first:g} {until}; scoring needs {MIN_VOLUMES} volumes within that time, so check "
+            "the onset and the TR"
         )
     return Overlap(slice(int(covered[0]), int(covered[-1]) + 1), recorded[covered] - delay)

@@ -48,7 +48,8 @@ class StimulusFlags:
     no_align: Annotated[bool, flags.switch(flags.INPUT, "--no-align", "Keep the times of subtitles.")] = False
     stimuli: Stimuli = None
     subject: Annotated[
-        str | None, flags.option(flags.MODEL, "NAME", "As for `tribe predict`.", "average")
+        str | None,
+        flags.option(flags.MODEL, "NAME", "A head from `tribe fit`, or a name in the weights.", "average"),
     ] = None
     subcortical_weights: Annotated[
         str | None, flags.option(flags.MODEL, "NAME", "Also predict the subcortex, with these weights.")

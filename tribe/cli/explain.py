@@ -53,7 +53,8 @@ def explain(
     reading: flags.InputFlags,
     sources: SourceFlags,
     subject: Annotated[
-        str | None, flags.option(flags.MODEL, "NAME", "As for `tribe predict`.", "average")
+        str | None,
+        flags.option(flags.MODEL, "NAME", "A head from `tribe fit`, or a name in the weights.", "average"),
     ] = None,
     subcortical_weights: Annotated[
         str | None, flags.option(flags.MODEL, "NAME", "The weights for subcortical regions.")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from tribe.cli import console, flags
+from tribe.cli.sources import Stimuli
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
 from tribe.core.options import PredictOptions
@@ -33,16 +34,18 @@ def fit(
     no_align: Annotated[
         bool, flags.switch(flags.INPUT, "--no-align", "Keep the times of subtitles.")
     ] = False,
+    stimuli: Stimuli = None,
     subcortical_mask: Annotated[
-        Path | None, flags.option(flags.INPUT, "FILE", "For subcortical weights, as in `tribe score`.")
+        Path | None, flags.option(flags.INPUT, "FILE", "As in `tribe score`, if --weights are subcortical.")
     ] = None,
     model: flags.ModelFlags,
     force: flags.Force = False,
 ) -> dict[str, Any]:
     """Fit an output head to each subject's own fMRI, for use with --subject.
 
-    Each head is saved as FOLDER/SUBJECT.safetensors as soon as it is done, and is not fitted again while its
-    inputs are unchanged. Its r on held-out data is reported beside the average subject's.
+    Each head is saved as FOLDER/SUBJECT.safetensors when it is done, and kept until its inputs change.
+
+    Its r on held-out data is reported beside the average subject's.
 
     Examples:
       tribe fit runs.tsv -o heads/
@@ -61,7 +64,9 @@ def fit(
         raise TribeError("heads are fitted on one device; give a single --device")
     if folder.suffix.lower() == HEAD_SUFFIX and not os.path.isdir(folder):
         raise TribeError(f"{folder}: each subject gets a file of their own; name a folder, such as heads/")
-    reading = ReadOptions(flags.parse_modality_flags(modalities), language=language, align=not no_align)
+    reading = ReadOptions(
+        flags.parse_modality_flags(modalities), language=language, align=not no_align, stimuli=stimuli
+    )
     options = PredictOptions(None, reading.modalities, False, model.tiling, model.fast, model.framing)
     subcortex = SaveOptions.parse(subcortical_mask=subcortical_mask).subcortex
     fitting = Fitting(as_path(runs), loading.load_predictor, reading, options, subcortex)

@@ -167,7 +167,7 @@ def _structure(context: WriteContext) -> dict[str, str]:
 
 def _metadata(context: WriteContext) -> dict[str, str]:
     mesh = context.options.mesh
-    remark = "not fs_LR" if mesh is FSAVERAGE5 else "interpolated from fsaverage5"
+    remark = "not fs_LR" if mesh is FSAVERAGE5 else "interpolated from fsaverage5, and 0 on its medial wall"
     return {
         "Description": f"{sidecar.headline(context.series)}. The mesh is {mesh.name}, {remark}.",
         "tribe": json.dumps(sidecar.describe(context) | sidecar.mesh_keys(mesh)),

@@ -21,7 +21,8 @@ _CEILING = (
     "Compare one subject's r only with other single subjects, and the group's r only with groups of a "
     "similar size.",
     "Where the subjects do not clearly agree, there is no ceiling, and its map is blank. The ceiling is an "
-    "estimate, so r may exceed it in a small region. So may the r of a head that was fitted to one person.",
+    "estimate, so r may exceed it in a small region. So may the r of a head that was fitted to one person. "
+    "The ceiling of the whole brain is generous, because it pools vertices that agree with many that do not.",
 )
 
 
