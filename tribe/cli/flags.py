@@ -170,8 +170,8 @@ class ModelFlags(BackboneFlags):
         option(
             MODEL,
             "NAME",
-            "auto, cpu, cuda, cuda:N or mps. Give several, such as cuda:0,cuda:1, "
-            "to split a folder's stimuli among them.",
+            "auto, cpu, cuda, cuda:N or mps. Only predict and extract take several, such as cuda:0,cuda:1, "
+            "and split a folder's stimuli among them.",
         ),
     ] = "auto"
     backend: Backend = "auto"
