@@ -49,6 +49,12 @@ def _nothing_from_the_environment(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
+def record_property(record_property):
+    """Record values as text. A NumPy number would crash the worker that sends its report."""
+    return lambda name, value: record_property(name, str(value))
+
+
+@pytest.fixture
 def hub(monkeypatch, tmp_path_factory):
     """An empty stand-in for the hub and an empty cache, for this process and its children."""
     server, home = StandInHub(), tmp_path_factory.mktemp("hub-home")
