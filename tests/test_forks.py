@@ -68,6 +68,26 @@ def test_a_forked_process_predicts_or_is_told_to_spawn(cortical_weights, tmp_pat
     assert 'get_context("spawn")' in while_busy
 
 
+AFTER_DECODING = """
+import gc, os, signal, av, tribe
+
+gc.disable()  # so that the garbage is still there at the fork
+graph = av.filter.Graph()  # as decoding leaves one: it has threads, and is part of a cycle
+graph.link_nodes(graph.add("anullsrc"), graph.add("abuffersink")).configure()
+del graph
+if not os.fork():
+    signal.alarm(20)
+    gc.collect()
+    os._exit(0)
+raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_does_not_wait_for_the_threads_of_its_parents_decoder():
+    assert subprocess.run([sys.executable, "-c", AFTER_DECODING]).returncode == 0
+
+
 def test_a_model_pickles_as_its_arguments_and_opens_in_another_folder(small_weights, monkeypatch, tmp_path):
     monkeypatch.chdir(small_weights.parent)
     model, features = tribe.load(small_weights.name, device="cpu", cache=False), random_features(3)

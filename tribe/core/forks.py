@@ -62,6 +62,11 @@ def _before_fork() -> None:
 
 def _after_fork() -> None:
     _state.inherited_torch = "torch" in sys.modules
+    if "av" in sys.modules:
+        import gc
+
+        # Decoding leaves FFmpeg's filters in cycles. Freeing one here would wait forever for its threads.
+        gc.freeze()
     if _state.calls:
         _state.broken_because = "while a model was at work"
     elif _state.has_used_gpu:
