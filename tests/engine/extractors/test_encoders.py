@@ -212,6 +212,15 @@ def test_other_language_models(tmp_path, kind, sizes):
     assert words_error(folder, ["why?", *stand_ins.prose(40)], ((0, 1), (2,)), "fp32") < LIMITS["fp32"]
 
 
+def test_one_long_word_does_not_multiply_the_states_that_are_kept(small_backbones, monkeypatch):
+    passes, run = [], Llama.run
+    monkeypatch.setattr(Llama, "run", lambda *args: passes.append(args) or run(*args))
+    words = [*stand_ins.prose(200), "zq" * 40]
+    assert words_error(small_backbones.text, words, ((1,), (2,)), "fp32", slice(195, None)) < LIMITS["fp32"]
+    ((_, ids, wanted, _, _),) = passes
+    assert len(wanted) <= ids.numel()
+
+
 def test_a_thousand_words_take_one_pass(small_backbones, monkeypatch):
     passes, run = [], Llama.run
     monkeypatch.setattr(Llama, "run", lambda *args: passes.append(args) or run(*args))

@@ -127,9 +127,9 @@ class WordEncoder:
     def _run_pass(self, batch: _Pass, groups: Groups) -> Tensor:
         """Return (words, groups, width). Nothing here waits for a GPU, so the next pass can be prepared."""
         device, by_word = self._runtime.device, list(batch.word_tokens.values())
-        longest = max(map(len, by_word))
-        indices = copy_to_device(torch.tensor([own + [-1] * (longest - len(own)) for own in by_word]), device)
-        sums = torch.zeros(len(groups), indices.numel(), self._width, device=device)
+        pairs = [(token, word) for word, tokens in enumerate(by_word) for token in tokens]
+        wanted, owners = copy_to_device(torch.tensor(pairs).T.contiguous(), device)
+        sums = torch.zeros(len(groups), len(pairs), self._width, device=device)
 
         def add(state: int, values: Tensor) -> None:
             for group, total in zip(groups, sums, strict=True):
@@ -138,11 +138,10 @@ class WordEncoder:
 
         ids = torch.from_numpy(np.array(batch.ids)).view(batch.n_rows, -1)
         receivers = {state: partial(add, state) for group in groups for state in group}
-        self._model.run(ids, indices.flatten(), receivers, self._describe_branches(batch))
-        is_token = (indices >= 0)[..., None]
-        return (
-            torch.where(is_token, sums.unflatten(1, indices.shape), 0).sum(2) / is_token.sum(1)
-        ).transpose(0, 1)
+        self._model.run(ids, wanted, receivers, self._describe_branches(batch))
+        # A product sums each word's tokens in a fixed order, which `index_add` does not on a GPU.
+        belongs = (owners == torch.arange(len(by_word), device=device)[:, None]).float()
+        return torch.matmul(belongs, sums).transpose(0, 1) / belongs.sum(dim=1)[:, None, None]
 
     def _describe_branches(self, batch: _Pass) -> Branches | None:
         """Return the mask and positions that let each branch see only its part of the trunk, and itself."""
