@@ -32,11 +32,8 @@ def assert_close(got, expected, dtype, *, roundings=1, terms=0.0):
     assert (error <= roundings * LIMITS[dtype] * size).all(), f"error {(error / size).max():.1e}"
 
 
-def assert_matches(op, formula, inputs, *, uses=None, terms=0.0, **limits):
-    """Compare `op` with `formula` in float64: the outputs, and the gradients of all inputs.
-
-    `uses` says how often each input is used. Its gradient sums that many times more terms.
-    """
+def assert_matches(op, formula, inputs, **limits):
+    """Compare `op` with `formula` in float64: the outputs, and the gradients of all inputs."""
     before = [x.clone() for x in inputs]
     narrow = [x.detach().requires_grad_() for x in inputs]
     wide = [x.detach().double().requires_grad_() for x in inputs]
@@ -45,9 +42,8 @@ def assert_matches(op, formula, inputs, *, uses=None, terms=0.0, **limits):
     grads = [torch.randn(y.shape, generator=generator, device=y.device).to(y.dtype) for y in got]
     got += torch.autograd.grad(got, narrow, grads)
     expected += torch.autograd.grad(expected, wide, [grad.double() for grad in grads], materialize_grads=True)
-    counts = [1] * len(grads) + list(uses or [1] * len(inputs))
-    for actual, exact, count in zip(got, expected, counts, strict=True):
-        assert_close(actual, exact, inputs[0].dtype, terms=terms * math.sqrt(count), **limits)
+    for actual, exact in zip(got, expected, strict=True):
+        assert_close(actual, exact, inputs[0].dtype, **limits)
     assert all(torch.equal(x, original) for x, original in zip(inputs, before, strict=True))
 
 
