@@ -101,7 +101,7 @@ def test_pooling_is_in_the_receipt_of_each_file_that_it_changes():
     options = SaveOptions.parse(pooled=True)
     keyed = [each.suffix for each in FORMATS if options.non_default(each.options)]
     assert {".tsv", ".csv", ".png", ".mp4", ".html"} <= set(keyed)
-    assert keyed == [each.suffix for each in FORMATS if "regions" in each.options]
+    assert keyed == [each.suffix for each in FORMATS if {"regions", "described"} & set(each.options)]
 
 
 def test_a_groups_name_stays_text_in_a_table(tmp_path):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+import tribe
 from checkpoints import write_checkpoint
-from tribe.brain.atlas import load_builtin_atlas
 from tribe.cli import demo_checks
 from tribe.cli.demo import EXAMPLE
 from tribe.inputs.opening import open_stimulus
@@ -37,7 +37,7 @@ def answer_to_speech(areas, gain):
         tensors["projectors.audio.weight"].zero_()[0] = direction
         tensors["projectors.audio.bias"].fill_(1)[0] = -direction @ silence
         tensors["low_rank_head.weight"][0, 0] = 1
-        vertices = load_builtin_atlas("hcp").select(areas).labels >= 0
+        vertices = np.concatenate([tribe.atlas("hcp")[f"{side}_{area}"] for side in "LR" for area in areas])
         tensors["predictor.weights"][0, 0, torch.from_numpy(vertices)] = gain
 
     return edit

@@ -112,7 +112,7 @@ def _parse(path: Path, parser: Any) -> Any:
             parser.parse(fptr=file)
         except _HeaderEnd:
             pass
-        except MemoryError:
+        except (MemoryError, TribeError):
             raise
         except Exception as error:  # nibabel's XML parser can raise nearly anything
             raise TribeError(DAMAGED) from error
@@ -130,6 +130,8 @@ class _HeaderParser(_Parser):  # type: ignore[misc]
         if name == "Data":
             raise _HeaderEnd
         super().StartElementHandler(name, attrs)
+        if name == "GIFTI":
+            check_volume_count(self.expected_numDA or 1)
 
 
 class _TrimmingParser(_Parser):  # type: ignore[misc]
