@@ -141,7 +141,7 @@ class WordEncoder:
         self._model.run(ids, wanted, receivers, self._describe_branches(batch))
         # A product sums each word's tokens in a fixed order, which `index_add` does not on a GPU.
         belongs = (owners == torch.arange(len(by_word), device=device)[:, None]).float()
-        return torch.matmul(belongs, sums).transpose(0, 1) / belongs.sum(dim=1)[:, None, None]
+        return torch.matmul(belongs, sums).div_(belongs.sum(dim=1, keepdim=True)).transpose(0, 1)
 
     def _describe_branches(self, batch: _Pass) -> Branches | None:
         """Return the mask and positions that let each branch see only its part of the trunk, and itself."""
