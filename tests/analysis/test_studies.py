@@ -53,6 +53,7 @@ def predicted(monkeypatch):
 def test_a_bad_row_is_refused_before_anything_is_predicted(model, study, predicted, cells, message):
     write_fmriprep_table(study.folder / "short.tsv", 44)
     shutil.copy(study.folder / "run0.npy", study.folder / "copy.npy")
+    study.rows = [row | {"onset": 0} for row in study.rows]
     study.rows[1] |= cells
     with pytest.raises(tribe.TribeError, match=f"runs.tsv: row 3: .*{message}"):
         model.score(study.write())

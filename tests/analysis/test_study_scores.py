@@ -78,7 +78,7 @@ def test_a_film_may_be_split_over_runs_and_a_run_may_end_early(study):
     study.add_film("film.npy", predicted)
     for seed, subject in enumerate("abc"):
         volumes = scanned(0.3 * predicted + 0.4 * other) + 0.75**0.5 * white((805, 200), 10 + seed)
-        study.add_run(subject, "film.npy", volumes[:400])
+        study.add_run(subject, "film.npy", volumes[:400], onset=0)
         if subject != "c":
             study.add_run(subject, "film.npy", volumes[400:], onset=-400)
     check_true_values(study.score(), 0.25 + 0.75 * (1 / 3 + 1 / 2) / 2)

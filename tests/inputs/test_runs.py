@@ -9,7 +9,7 @@ from tribe.inputs.runs import read_runs
 
 HEADER = "subject\tstimulus\trecording\tonset\ttr\tconfounds\tatlas\n"
 CLEAN = HEADER + "01\tfilm.mp4\tfunc/a.nii.gz\t2.5\t1.49\tc.tsv\tn/a\n"
-CLEAN += "NA\tfilm.mp4\tb.h5:run/1\t\t\t\tschaefer100\n"
+CLEAN += "NA\tfilm.mp4\tb.h5:run/1\t0\t\t\tschaefer100\n"
 
 
 def read(folder, text, encoding="utf-8"):
@@ -58,6 +58,7 @@ def test_a_data_frame():
     [
         ("", "it has no runs"),
         ("01\tf\n", "row 2: it has no recording"),
+        ("01\tf\ta\t10\n01\tg\tb\tn/a\n", "row 3: it has no onset, although other rows have one"),
         ("01\tf\ta\tsoon\n", "row 2: its onset: 'soon' is not a time"),
         ("01\tf\ta\t0\t1490\n", "row 2: a TR of 1490 s is implausible"),
         ("01\tf\ta\t1,200\n", "row 2: the comma in 1,200 may mark decimals or thousands"),

@@ -57,6 +57,13 @@ def read_runs(source: Any) -> RunTable:
                         f"its subject is {run.subject}, and that of row {first.number} is {first.subject}; "
                         "spell one person alike in every row, and give two people clearly different names"
                     )
+        # Beside other onsets, an empty cell may mean 0 or may have been forgotten.
+        without_onset = [row.number for row in cells.rows if not row.cells["onset"]]
+        if without_onset and any(run.onset for run in table.rows):
+            raise TribeError(
+                f"row {without_onset[0]}: it has no onset, although other rows have one; write 0 if the "
+                "stimulus began with the recording"
+            )
     return table
 
 
