@@ -171,8 +171,8 @@ def _add_query_block(
     """Add one block of queries' terms to dk and dv."""
     k, v = resident
     weights = _weights(k, q, lse[None, :], visible, scale)  # [keys, queries]
-    dv = add_weighted(dv, weights, d_out)  # first, because the other order spills more registers
     d_weights = inner_products(v, d_out)
+    dv = add_weighted(dv, weights, d_out)
     return add_weighted(dk, weights * (d_weights - delta[None, :]), q), dv
 
 
