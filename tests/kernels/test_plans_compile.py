@@ -25,8 +25,8 @@ def compile_report(script, *numbers):
     return json.loads(subprocess.check_output(command, env=environment))
 
 
-# The ops give all cards but sm_90 the same tiles. All cases take minutes, so the quick run takes every fifth.
-@pytest.mark.parametrize(("architecture", "step"), [(86, 5), large(86, 1), large(90, 1)])
+# The ops give all cards but sm_90 the same tiles. All cases take minutes, so the quick run takes every sixth.
+@pytest.mark.parametrize(("architecture", "step"), [(86, 6), large(86, 1), large(90, 1)])
 def test_every_op_compiles_and_fits(architecture, step):
     for case, kernels in compile_report("compile_ops.py", architecture, step).items():
         assert kernels, case
