@@ -12,12 +12,10 @@ from tribe.core.arrays import Array
 from tribe.core.errors import TribeError
 from tribe.core.files import PathName
 from tribe.core.options import (
-    FRAMINGS,
-    TILINGS,
     ExtractOptions,
     PredictOptions,
     Subject,
-    check_choice,
+    check_extract_options,
     parse_modalities,
 )
 from tribe.core.progress import ProgressCallback, report_to
@@ -359,8 +357,7 @@ class Model:
         >>> features.duration, features.video.shape[-1]
         (2.0, 4)
         """
-        check_choice("tiling", tiling, TILINGS)
-        check_choice("framing", framing, FRAMINGS)
+        check_extract_options(tiling, framing)
         reading = ReadOptions(parse_modalities(modalities), words, language, duration, align, stimuli)
         with forks.ModelAtWork():
             features = self._predictor.extract(
@@ -426,8 +423,7 @@ class Model:
         >>> model.network().head(torch.from_numpy(embedding).to(model.device)).shape  # what `predict` gives
         torch.Size([2, 20484])
         """
-        check_choice("tiling", tiling, TILINGS)
-        check_choice("framing", framing, FRAMINGS)
+        check_extract_options(tiling, framing)
         options, report = (
             PredictOptions(
                 modalities=parse_modalities(modalities), tiling=tiling, fast=fast, framing=framing
@@ -801,8 +797,7 @@ class Model:
         fast: bool,
         framing: str,
     ) -> PredictOptions:
-        check_choice("tiling", tiling, TILINGS)
-        check_choice("framing", framing, FRAMINGS)
+        check_extract_options(tiling, framing)
         head = self._predictor.head_for(subject)  # an unknown subject fails before the slow work
         subject = subject if isinstance(head, int) else head  # a head's file may change meanwhile
         return PredictOptions(subject, parse_modalities(modalities), ablate, tiling, fast, framing)

@@ -1,17 +1,16 @@
 """`tribe compare`."""
 
 import os
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
 from tribe.cli import console, flags
-from tribe.cli.sources import Stimuli
+from tribe.cli.sources import StimulusFlags
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
-from tribe.core.options import PredictOptions
 
 if TYPE_CHECKING:
     from tribe.analysis.comparison_files import ComparisonFiles
@@ -31,28 +30,6 @@ class ShapingFlags(flags.MapFlags):
         flags.option(
             _COMPARISON, "WHEN", "What a picture shows: mean, or a time in seconds.", "the largest difference"
         ),
-    ] = None
-
-
-@dataclass
-class StimulusFlags:
-    """How two stimuli are read, and whose brain is predicted."""
-
-    modalities: flags.Modalities = None
-    language: Annotated[
-        str | None, flags.option(flags.INPUT, "CODE", "The spoken language, such as de.", "detected")
-    ] = None
-    duration: Annotated[
-        float | None, flags.option(flags.INPUT, "SECONDS", "How long a still image is shown.")
-    ] = None
-    no_align: Annotated[bool, flags.switch(flags.INPUT, "--no-align", "Keep the times of subtitles.")] = False
-    stimuli: Stimuli = None
-    subject: Annotated[
-        str | None,
-        flags.option(flags.MODEL, "NAME", "A head from `tribe fit`, or a name in the weights.", "average"),
-    ] = None
-    subcortical_weights: Annotated[
-        str | None, flags.option(flags.MODEL, "NAME", "Also predict the subcortex, with these weights.")
     ] = None
 
 
@@ -112,7 +89,9 @@ def compare(
     files = ComparisonFiles.of(paths)
     files.check(sources, options)
     if _are_predictions(sources):
-        _refuse_flags_for_stimuli(reading, model)
+        flags.refuse_if_given(
+            "these are predictions already, so --{} has no effect; leave it out", reading, model
+        )
         comparison = comparisons.compare(*sources, offset=offset, mixed=mixed)
     else:
         comparison = _compare_stimuli(sources, offset, mixed, reading, model, files, options)
@@ -134,26 +113,16 @@ def _are_predictions(paths: tuple[Path, Path]) -> bool:
     return is_saved[0]
 
 
-def _refuse_flags_for_stimuli(*groups: StimulusFlags | flags.ModelFlags) -> None:
-    for group in groups:
-        for field in fields(group):
-            if getattr(group, field.name) != field.default:
-                flag = field.name.replace("_", "-")
-                raise TribeError(f"these are predictions already, so --{flag} has no effect; leave it out")
-
-
 def _open_stimuli(paths: tuple[Path, Path], given: StimulusFlags) -> "list[OpenStimulus]":
     """Open each with the options that apply to its kind. One that applies to neither is an error."""
     from tribe.inputs import suffixes
     from tribe.inputs.events.reading import is_events_table
     from tribe.inputs.modality_files import find_modality_files
-    from tribe.inputs.opening import ReadOptions
 
     for path in paths:
         if os.path.isdir(path) and not find_modality_files(sorted(path.glob("*"))):
             raise TribeError(f"{path} is a folder; compare takes two files, and `tribe contrast` two groups")
-    modalities = flags.parse_modality_flags(given.modalities)
-    reading = ReadOptions(modalities, None, given.language, given.duration, not given.no_align, given.stimuli)
+    reading = given.read_options()
     applies = {"language": suffixes.is_raw, "duration": suffixes.is_image, "stimuli": is_events_table}
     opened = []
     for path, other in (paths, paths[::-1]):
@@ -183,7 +152,7 @@ def _compare_stimuli(
     if len(model.devices) > 1:
         raise TribeError("a comparison runs on one device; give a single --device")
     modalities = flags.parse_modality_flags(reading.modalities)
-    predicting = PredictOptions(reading.subject, modalities, False, model.tiling, model.fast, model.framing)
+    predicting = model.predict_options(reading.subject, modalities)
     a, b = _open_stimuli(paths, reading)
     for stimulus in (a, b):
         files.check(stimulus.files if isinstance(stimulus, RawStimulus) else stimulus.inputs, options)

@@ -9,7 +9,6 @@ from tribe.cli import console, flags
 from tribe.cli.sources import Stimuli
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
-from tribe.core.options import PredictOptions
 
 _DESIGN = "Design and test"  # a panel of `--help`
 
@@ -52,19 +51,10 @@ def experiment(
     fdr: Annotated[float, flags.option(_DESIGN, "RATE", "The false discovery rate.")] = 0.05,
     stimuli: Stimuli = None,
     modalities: flags.Modalities = None,
-    language: Annotated[
-        str | None, flags.option(flags.INPUT, "CODE", "The spoken language, such as de.", "detected")
-    ] = None,
-    no_align: Annotated[
-        bool, flags.switch(flags.INPUT, "--no-align", "Keep the times of subtitles.")
-    ] = False,
-    subject: Annotated[
-        str | None,
-        flags.option(flags.MODEL, "NAME", "A head from `tribe fit`, or a name in the weights.", "average"),
-    ] = None,
-    subcortical_weights: Annotated[
-        str | None, flags.option(flags.MODEL, "NAME", "Also predict the subcortex, with these weights.")
-    ] = None,
+    language: flags.Language = None,
+    no_align: flags.NoAlign = False,
+    subject: flags.SubjectFlag = None,
+    subcortical_weights: flags.SubcorticalWeights = None,
     model: flags.ModelFlags,
     shaping: flags.MapFlags,
     force: flags.Force = False,
@@ -105,9 +95,7 @@ def experiment(
     predictor = loading.load_predictor()
     predictor.head_for(subject)
     files.check_formats(predictor.space, options)
-    predicting = PredictOptions(
-        subject, reading.modalities, tiling=model.tiling, fast=model.fast, framing=model.framing
-    )
+    predicting = model.predict_options(subject, reading.modalities)
     with console.show_progress() as progress:
         prediction = predictor.predict(
             stimulus,

@@ -10,7 +10,6 @@ from tribe.cli.sources import SourceFlags
 from tribe.cli.windows import parse_window
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
-from tribe.core.options import PredictOptions
 
 if TYPE_CHECKING:
     from tribe.analysis.explanations import Explanation
@@ -52,13 +51,8 @@ def explain(
     ] = None,
     reading: flags.InputFlags,
     sources: SourceFlags,
-    subject: Annotated[
-        str | None,
-        flags.option(flags.MODEL, "NAME", "A head from `tribe fit`, or a name in the weights.", "average"),
-    ] = None,
-    subcortical_weights: Annotated[
-        str | None, flags.option(flags.MODEL, "NAME", "The weights for subcortical regions.")
-    ] = None,
+    subject: flags.SubjectFlag = None,
+    subcortical_weights: flags.SubcorticalWeights = None,
     model: flags.ModelFlags,
     style: Annotated[
         str | None,
@@ -117,9 +111,7 @@ def explain(
     predictor = loading.load_predictor()
     predictor.head_for(subject)
     check_formats(paths, predictor.space, options)
-    predicting = PredictOptions(
-        subject, read_options.modalities, tiling=model.tiling, fast=model.fast, framing=model.framing
-    )
+    predicting = model.predict_options(subject, read_options.modalities)
     with console.show_progress() as progress:
         result = question.answer(predictor, opened, predicting, progress)
     prediction, device = result.prediction, str(predictor.runtime.device)

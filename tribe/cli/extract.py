@@ -58,7 +58,6 @@ def extract(
     from tribe.cli.folders import StimulusCommand
     from tribe.cli.outputs import Outputs
     from tribe.core.features import check_feature_suffix
-    from tribe.core.options import PredictOptions
     from tribe.outputs.options import SaveOptions
 
     text = sources.given_text(bool(inputs))
@@ -68,7 +67,7 @@ def extract(
         "extract",
         model.load_options(),
         sources.add_to(reading.read_options()),
-        PredictOptions(tiling=model.tiling, fast=model.fast, framing=model.framing),
+        model.predict_options(),
         SaveOptions(force=folder.force),
     )
     paths = [as_path(path) for path in inputs or ()]

@@ -10,7 +10,6 @@ from tribe.cli import console, flags
 from tribe.cli.sources import Stimuli
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
-from tribe.core.options import PredictOptions
 
 
 def fit(
@@ -28,12 +27,8 @@ def fit(
         Path, flags.option(flags.OUTPUT, "FOLDER", "Where the heads go.", False, "--output", "-o")
     ],
     modalities: flags.Modalities = None,
-    language: Annotated[
-        str | None, flags.option(flags.INPUT, "CODE", "The spoken language, such as de.", "detected")
-    ] = None,
-    no_align: Annotated[
-        bool, flags.switch(flags.INPUT, "--no-align", "Keep the times of subtitles.")
-    ] = False,
+    language: flags.Language = None,
+    no_align: flags.NoAlign = False,
     stimuli: Stimuli = None,
     subcortical_mask: Annotated[
         Path | None, flags.option(flags.INPUT, "FILE", "As in `tribe score`, if --weights are subcortical.")
@@ -67,7 +62,7 @@ def fit(
     reading = ReadOptions(
         flags.parse_modality_flags(modalities), language=language, align=not no_align, stimuli=stimuli
     )
-    options = PredictOptions(None, reading.modalities, False, model.tiling, model.fast, model.framing)
+    options = model.predict_options(modalities=reading.modalities)
     subcortex = SaveOptions.parse(subcortical_mask=subcortical_mask).subcortex
     fitting = Fitting(as_path(runs), loading.load_predictor, reading, options, subcortex)
     study, predictor = fitting.study, fitting.predictor

@@ -1,11 +1,12 @@
 """The options that several commands take. Each group is declared once, as a dataclass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from tribe.core.errors import TribeError
 from tribe.core.options import (
     ATLASES,
     BACKENDS,
@@ -13,7 +14,9 @@ from tribe.core.options import (
     PRECISIONS,
     SPEECH_MODEL,
     TILINGS,
-    check_choice,
+    PredictOptions,
+    Subject,
+    check_extract_options,
     check_runtime_options,
     parse_modalities,
 )
@@ -92,6 +95,18 @@ Modalities = Annotated[
     list[str] | None,
     option(INPUT, "LIST", "Use only some of text, audio and video, such as audio,video.", "all"),
 ]
+Language = Annotated[str | None, option(INPUT, "CODE", "The spoken language, such as de.", "detected")]
+Duration = Annotated[float | None, option(INPUT, "SECONDS", "How long a still image is shown.")]
+NoAlign = Annotated[
+    bool, switch(INPUT, "--no-align", "Keep the times of subtitles, instead of aligning them to the speech.")
+]
+SubjectFlag = Annotated[
+    str | None, option(MODEL, "NAME", "A head from `tribe fit`, or a name in the weights.", "average")
+]
+SubcorticalWeights = Annotated[
+    str | None,
+    option(MODEL, "NAME", "Also predict the subcortex, such as with facebook/tribev2-subcortical."),
+]
 CacheDir = Annotated[
     Path | None,
     option(
@@ -102,6 +117,14 @@ Force = Annotated[
     bool, switch(OUTPUT, "--force", "Also replace files that tribe did not write, except inputs.")
 ]
 Debug = Annotated[bool, switch(None, "--debug", "Show the traceback of an error.")]
+
+
+def refuse_if_given(message: str, *groups: Any) -> None:
+    """Raise if any flag of these groups is given. Its name takes the place of the braces in the message."""
+    for group in groups:
+        for field in fields(group):
+            if getattr(group, field.name) != field.default:
+                raise TribeError(message.format(field.name.replace("_", "-")))
 
 
 def parse_modality_flags(values: list[str] | None) -> list[str] | None:
@@ -123,14 +146,9 @@ class InputFlags:
             "a transcript beside the input, else speech recognition",
         ),
     ] = None
-    language: Annotated[str | None, option(INPUT, "CODE", "The spoken language, such as de.", "detected")] = (
-        None
-    )
-    duration: Annotated[float | None, option(INPUT, "SECONDS", "How long a still image is shown.")] = None
-    no_align: Annotated[
-        bool,
-        switch(INPUT, "--no-align", "Keep the times of subtitles, instead of aligning them to the speech."),
-    ] = False
+    language: Language = None
+    duration: Duration = None
+    no_align: NoAlign = False
 
     def read_options(self) -> "ReadOptions":
         from tribe.core.files import as_path
@@ -205,12 +223,16 @@ class ModelFlags(BackboneFlags):
     def devices(self) -> list[str]:
         return [name.strip() for name in self.device.split(",")]
 
+    def predict_options(
+        self, subject: Subject = None, modalities: list[str] | None = None, ablate: bool = False
+    ) -> PredictOptions:
+        return PredictOptions(subject, modalities, ablate, self.tiling, self.fast, self.framing)
+
     def load_options(self, subcortical_weights: str | None = None) -> "LoadOptions":
         """Check the options, and return those for the first device."""
         from tribe.engine.loading import LoadOptions, weights_or_default
 
-        check_choice("tiling", self.tiling, TILINGS)
-        check_choice("framing", self.framing, FRAMINGS)
+        check_extract_options(self.tiling, self.framing)
         for device in self.devices:
             check_runtime_options(device, self.backend, self.precision)
         return LoadOptions(

@@ -10,7 +10,6 @@ from tribe.cli import flags
 from tribe.cli.sources import SourceFlags
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
-from tribe.core.options import PredictOptions
 
 
 def _feature_file(modality: str) -> Any:
@@ -47,16 +46,8 @@ def predict(
     reading: flags.InputFlags,
     sources: SourceFlags,
     features: FeatureFlags,
-    subject: Annotated[
-        str | None,
-        flags.option(flags.MODEL, "NAME", "A file from `tribe fit`, or a name in the weights.", "average"),
-    ] = None,
-    subcortical_weights: Annotated[
-        str | None,
-        flags.option(
-            flags.MODEL, "NAME", "Also predict the subcortex, such as with facebook/tribev2-subcortical."
-        ),
-    ] = None,
+    subject: flags.SubjectFlag = None,
+    subcortical_weights: flags.SubcorticalWeights = None,
     ablate: Annotated[
         bool, flags.switch(flags.MODEL, "--ablate", "Also write what each modality adds, by leaving it out.")
     ] = False,
@@ -90,9 +81,7 @@ def predict(
     outputs = Outputs.parse(output, formats)
     if adds_npz := not formats:  # the other commands read .npz, and cannot read a volume
         outputs = replace(outputs, formats=[*outputs.formats, "npz"])
-    predicting = PredictOptions(
-        open_subject(subject), read_options.modalities, ablate, model.tiling, model.fast, model.framing
-    )
+    predicting = model.predict_options(open_subject(subject), read_options.modalities, ablate)
     saving = outputs.save_options(shaping, folder.force)
     request = Request(
         "predict", loading, read_options, predicting, saving, bids, adds_npz, tuple(outputs.files)

@@ -1,6 +1,6 @@
 """`tribe score`, for one run or for a study."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument
 
 from tribe.cli import console, flags
-from tribe.cli.compare import StimulusFlags
+from tribe.cli.sources import StimulusFlags
 from tribe.core.errors import TribeError
 from tribe.core.files import as_path
-from tribe.core.options import PredictOptions
 
 if TYPE_CHECKING:
     from tribe.analysis.study_scores import StudyScore
@@ -90,26 +89,20 @@ def score(
 
     outputs = Outputs.parse(output or [], formats)
     if recording:
-        _refuse("this is a prediction already, so --{} has no effect; leave it out", reading, model)
+        flags.refuse_if_given(
+            "this is a prediction already, so --{} has no effect; leave it out", reading, model
+        )
         return _score_run(source, recording, run, outputs, shaping, force)
     if source.suffix.lower() in _ARRAYS:
         raise TribeError(f"{source} needs a RECORDING to be scored against; name it after the prediction")
     if run.lag is not None:
         raise TribeError("--lag is for one run; in a study, add the extra delay to the column onset")
-    _refuse("--{0} is for one run; in a study, give it in a column named {0}", run)
+    flags.refuse_if_given("--{0} is for one run; in a study, give it in a column named {0}", run)
     if not formats:
         from tribe.analysis.study_scores import FOLDER_FORMATS
 
         outputs = replace(outputs, formats=list(FOLDER_FORMATS))
     return _score_study(as_path(source), reading, model, outputs, shaping, force)
-
-
-def _refuse(message: str, *groups: Any) -> None:
-    """Raise if any of these flags is given. Its name takes the place of the braces in the message."""
-    for group in groups:
-        for field in fields(group):
-            if getattr(group, field.name) != field.default:
-                raise TribeError(message.format(field.name.replace("_", "-")))
 
 
 def _score_run(
@@ -155,15 +148,13 @@ def _score_study(
     from tribe.analysis import study_scores
     from tribe.analysis.studies import read_study
     from tribe.cli.reports import save_and_report
-    from tribe.inputs.opening import ReadOptions
     from tribe.outputs.checks import check_destinations, check_formats
 
     if len(model.devices) > 1:
         raise TribeError("a study is scored on one device; give a single --device")
     options, loading = outputs.save_options(shaping, force), model.load_options(given.subcortical_weights)
-    modalities = flags.parse_modality_flags(given.modalities)
-    predicting = PredictOptions(given.subject, modalities, False, model.tiling, model.fast, model.framing)
-    reading = ReadOptions(modalities, None, given.language, given.duration, not given.no_align, given.stimuli)
+    reading = given.read_options()
+    predicting = model.predict_options(given.subject, reading.modalities)
 
     @cache
     def predictor() -> "Predictor":
@@ -174,7 +165,9 @@ def _score_study(
             table, lambda: predictor().space, options.subcortex, reading, allow_predictions=True
         )
     if all(run.stimulus.is_prediction for run in study.runs):
-        _refuse("the stimuli are predictions already, so --{} has no effect; leave it out", given, model)
+        flags.refuse_if_given(
+            "the stimuli are predictions already, so --{} has no effect; leave it out", given, model
+        )
     if paths := outputs.paths_for_finding("score", list(study_scores.MAPS), force, study.inputs):
         check_destinations([study_scores.subjects_table_path(paths)], list(study.inputs), force)
         check_formats(paths, study.space, options)

@@ -1,4 +1,4 @@
-"""The options that give a stimulus without a file, or say where an events table's files lie."""
+"""The options that say where stimuli come from, and how several are read."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -47,3 +47,22 @@ class SourceFlags:
                 "for the words of a video or sound, use --words"
             )
         return InputFiles(Path("text"), (), text=self.text[0])
+
+
+@dataclass
+class StimulusFlags:
+    """How the stimuli of a comparison or a study are read, and whose brain is predicted."""
+
+    modalities: flags.Modalities = None
+    language: flags.Language = None
+    duration: flags.Duration = None
+    no_align: flags.NoAlign = False
+    stimuli: Stimuli = None
+    subject: flags.SubjectFlag = None
+    subcortical_weights: flags.SubcorticalWeights = None
+
+    def read_options(self) -> "ReadOptions":
+        from tribe.inputs.opening import ReadOptions
+
+        modalities = flags.parse_modality_flags(self.modalities)
+        return ReadOptions(modalities, None, self.language, self.duration, not self.no_align, self.stimuli)

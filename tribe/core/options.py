@@ -53,6 +53,11 @@ def check_choice(name: str, value: str, choices: Iterable[str]) -> None:
         raise TribeError(f"{name} {value!r} is unknown; choose from {', '.join(choices)}")
 
 
+def check_extract_options(tiling: str, framing: str) -> None:
+    check_choice("tiling", tiling, TILINGS)
+    check_choice("framing", framing, FRAMINGS)
+
+
 def check_runtime_options(device: str, backend: str, precision: str) -> None:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[1-9]?[0-9])?", device):
         raise TribeError(f"device {device!r} is unknown; choose from auto, cpu, cuda, cuda:0, cuda:1..., mps")

@@ -40,6 +40,10 @@ _STOPS = np.array(
 _SAMPLED_TIME_POINTS = 256
 
 
+def hex_code(colour: Colour) -> str:
+    return "#{:02x}{:02x}{:02x}".format(*colour)
+
+
 def scale() -> NDArray[np.float64]:
     """Return the scale's 255 colours as red, green, blue and opacity, starting at the negative end."""
     positions = np.linspace(-1, 1, 2 * STEPS + 1)

@@ -87,7 +87,7 @@ def common_data(context: WriteContext, atlas: Atlas) -> dict[str, Any]:
         "reliableSpan": series.reliable_span,
         "linger": captions.LINGER,
         "scale": to_base64(np.rint(colours.scale() * (1, 1, 1, 255)), "u1"),
-        "curveColours": ["#{:02x}{:02x}{:02x}".format(*colour) for colour in colours.CURVES],
+        "curveColours": [colours.hex_code(colour) for colour in colours.CURVES],
         "mesh": {
             "points": to_base64(np.rint(100 * inflated().coordinates), "<i2"),
             "triangles": [to_base64(fsaverage5().triangles_of(side), "<u2") for side in HEMISPHERES],

@@ -21,18 +21,14 @@ class Theme(NamedTuple):
         return self.curves[index % len(self.curves)]
 
 
-def _code(colour: colours.Colour) -> str:
-    return "#{:02x}{:02x}{:02x}".format(*colour)
-
-
 SCREEN = Theme(
-    _code(colours.BACKGROUND),
-    _code(colours.INK),
-    _code(colours.FAINT),
-    _code(colours.RULE),
-    _code(colours.EDGE),
-    _code(colours.ALERT),
-    [_code(colour) for colour in colours.CURVES],
+    colours.hex_code(colours.BACKGROUND),
+    colours.hex_code(colours.INK),
+    colours.hex_code(colours.FAINT),
+    colours.hex_code(colours.RULE),
+    colours.hex_code(colours.EDGE),
+    colours.hex_code(colours.ALERT),
+    [colours.hex_code(colour) for colour in colours.CURVES],
 )
 # The first seven are Okabe and Ito's, which colour-blind readers can tell apart.
 _PAPER_CURVES = (
