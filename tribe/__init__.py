@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tribe.analysis.summaries import summarize
     from tribe.brain.lookup import atlas
     from tribe.core.errors import TribeError, TribeWarning
-    from tribe.core.series import Provenance
+    from tribe.core.provenance import Provenance
     from tribe.features import Features
     from tribe.inputs.in_memory.stimulus import Stimulus
     from tribe.model import Model, Outcome, load
@@ -57,7 +57,7 @@ _MODULE_OF = {
     "Model": "tribe.model",
     "Outcome": "tribe.model",
     "Prediction": "tribe.prediction",
-    "Provenance": "tribe.core.series",
+    "Provenance": "tribe.core.provenance",
     "Score": "tribe.analysis.scores",
     "Stimulus": "tribe.inputs.in_memory.stimulus",
     "TribeError": "tribe.core.errors",

@@ -10,7 +10,7 @@ import tribe
 from tribe import Prediction, TribeError, TribeWarning
 from tribe.brain.atlas import load_builtin_atlas
 from tribe.brain.surface import fsaverage5
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 
 CORTEX, HCP = fsaverage5().cortex, load_builtin_atlas("hcp")
 FFC = HCP.labels == HCP.regions.index("R_FFC")

@@ -7,7 +7,7 @@ import pytest
 import tribe
 from tribe import Prediction, TribeError
 from tribe.brain.subcortex import FILE_NAME
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 
 NUMBERED = Prediction(np.arange(1, 8809, dtype=np.float32)[None])
 

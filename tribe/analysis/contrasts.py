@@ -19,7 +19,8 @@ from tribe.brain.anatomy import outside_medial_wall
 from tribe.brain.atlas import Atlas
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError
-from tribe.core.series import Provenance, check_window
+from tribe.core.provenance import Provenance
+from tribe.core.series import check_window
 from tribe.core.spaces import Space
 from tribe.outputs.context import StimulusValues
 from tribe.outputs.names import add_tag_to_all, files_of

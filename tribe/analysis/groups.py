@@ -18,7 +18,8 @@ from tribe.core.arrays import Array
 from tribe.core.errors import TribeError, prefix_errors, warn
 from tribe.core.files import PathName, as_path
 from tribe.core.progress import long_step
-from tribe.core.series import Provenance, TimeWindow
+from tribe.core.provenance import Provenance
+from tribe.core.series import TimeWindow
 from tribe.core.spaces import Space
 from tribe.outputs.context import WriteContext
 from tribe.outputs.options import SaveOptions

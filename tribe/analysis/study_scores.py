@@ -22,7 +22,7 @@ from tribe.core.errors import TribeError, warn
 from tribe.core.heads import FittedHead
 from tribe.core.options import PredictOptions
 from tribe.core.progress import Progress, long_step
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.core.text import name_as_text
 from tribe.core.writing import Writer
 from tribe.inputs.heads import open_subject

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tribe.core.errors import TribeError, collect_warnings, prefix_errors
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.core.spaces import Space
 from tribe.inputs.discovery import InputFiles
 from tribe.inputs.events.reading import is_events_table

@@ -19,7 +19,7 @@ from tribe.analysis.studies import Run, Study
 from tribe.analysis.study_stimuli import StudyStimulus, timing_of
 from tribe.core.arrays import Array
 from tribe.core.progress import long_step
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.prediction import Prediction, load_prediction
 
 Predict = Callable[[StudyStimulus], Prediction]

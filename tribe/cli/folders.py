@@ -27,7 +27,7 @@ from tribe.cli.reports import (
 from tribe.cli.single import run_single
 from tribe.core.errors import TribeError
 from tribe.core.files import open_input
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.core.text import printable
 from tribe.inputs import suffixes
 from tribe.inputs.discovery import Discovery, InputFiles

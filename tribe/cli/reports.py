@@ -6,7 +6,8 @@ from typing import Any
 
 from tribe.analysis.findings import Finding
 from tribe.cli import console
-from tribe.core.series import Provenance, Series, describe_fast_error
+from tribe.core.provenance import Provenance, describe_fast_error
+from tribe.core.series import Series
 from tribe.core.spaces import SUBCORTEX
 from tribe.outputs.context import Listing, WriteContext
 from tribe.outputs.formats import nifti

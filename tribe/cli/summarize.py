@@ -50,7 +50,7 @@ def summarize(
     from tribe.analysis.summaries import Summary
     from tribe.cli.outputs import Outputs
     from tribe.cli.reports import warn_if_meaningless
-    from tribe.core.series import Provenance
+    from tribe.core.provenance import Provenance
     from tribe.outputs.checks import check_destinations
     from tribe.outputs.options import SaveOptions
 

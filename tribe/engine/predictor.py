@@ -19,7 +19,7 @@ from tribe.core.files import stamp_of
 from tribe.core.heads import FittedHead
 from tribe.core.options import ExtractOptions, PredictOptions, Subject
 from tribe.core.progress import Progress, ignore_progress
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.core.spaces import CORTEX, SUBCORTEX, WHOLE_BRAIN, guess_space
 from tribe.core.text import name_as_text
 from tribe.core.version import __version__

@@ -15,7 +15,7 @@ from tribe.core.features import Features, check_duration, check_shape
 from tribe.core.files import DAMAGED, Source, as_path, open_input, starts_with
 from tribe.core.marks import DAMAGED_RECORD, FEATURES_RECORD, RECORD_KEY
 from tribe.core.options import FRAMINGS
-from tribe.core.series import check_fast_error
+from tribe.core.provenance import check_fast_error
 from tribe.inputs import suffixes
 from tribe.inputs.modality_files import read_modality_file
 from tribe.inputs.ownership import is_head

@@ -11,7 +11,8 @@ from tribe.core.arrays import MAX_HOURS, Npz, read_header, read_npy
 from tribe.core.errors import TribeError
 from tribe.core.files import DAMAGED, starts_with
 from tribe.core.marks import DAMAGED_RECORD, PREDICTION_KEY, PREDICTION_RECORD
-from tribe.core.series import MAX_TIME_POINTS, Provenance, Series
+from tribe.core.provenance import Provenance
+from tribe.core.series import MAX_TIME_POINTS, Series
 from tribe.core.spaces import N_VERTICES, SPACES, UNKNOWN, guess_space
 from tribe.inputs.ownership import is_ablation_array, npy_record, receipt_summary
 from tribe.inputs.saved_times import read_timing

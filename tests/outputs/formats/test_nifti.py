@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tribe import Prediction, TribeError
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.outputs.formats import gzip_stream, nifti
 
 AFFINE = [[-2, 0, 0, 90], [0, 2, 0, -126], [0, 0, 2, -72], [0, 0, 0, 1]]

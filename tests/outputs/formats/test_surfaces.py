@@ -13,7 +13,7 @@ from nilearn import surface
 
 from tribe import Prediction, TribeError
 from tribe.brain.surface import fsaverage5
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.inputs.ownership import is_written_by_tribe
 
 DATA = np.random.default_rng(0).standard_normal((3, 29292), dtype=np.float32)

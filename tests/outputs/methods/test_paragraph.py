@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 import tribe
 from tribe import Prediction, TribeError
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.outputs.context import WriteContext
 from tribe.outputs.methods import paragraph
 from tribe.outputs.options import SaveOptions

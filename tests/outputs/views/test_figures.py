@@ -12,7 +12,7 @@ from PIL import Image
 
 import tribe
 from tribe import Prediction, TribeError, TribeWarning
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.inputs.ownership import is_written_by_tribe
 from tribe.outputs.context import WriteContext
 from tribe.outputs.options import SaveOptions

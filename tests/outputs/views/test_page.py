@@ -15,7 +15,7 @@ from tribe import Prediction
 from tribe.analysis.conditions import ContrastPlan
 from tribe.analysis.estimates import Sampling
 from tribe.analysis.experiments import Experiment
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.inputs.events.reading import read_events
 from tribe.outputs.views import page, page_media
 

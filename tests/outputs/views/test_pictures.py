@@ -13,7 +13,7 @@ from synthetic_media import number_shown, tag_display_matrix, write_film
 from tribe import Prediction, TribeError, TribeWarning, contrast
 from tribe.brain.atlas import load_builtin_atlas
 from tribe.brain.surface import fsaverage5
-from tribe.core.series import Provenance
+from tribe.core.provenance import Provenance
 from tribe.outputs.views import picture, raster
 from tribe.outputs.views.playback import Playback
 

@@ -1,6 +1,6 @@
 """Say how the values were predicted. Whatever the provenance does not record is left unsaid."""
 
-from tribe.core.series import describe_fast_error
+from tribe.core.provenance import describe_fast_error
 from tribe.core.spaces import N_VERTICES, N_VOXELS
 from tribe.outputs.context import WriteContext
 from tribe.outputs.methods import references

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tribe.core.series import Provenance, Series, describe_fast_error
+from tribe.core.provenance import Provenance, describe_fast_error
+from tribe.core.series import Series
 from tribe.outputs.context import WriteContext
 
 # The sentence for each entry of `Series.analysis`. An entry without a value gets none.

@@ -12,7 +12,8 @@ import av
 import numpy as np
 from PIL.Image import Image
 
-from tribe.core.series import Provenance, Series
+from tribe.core.provenance import Provenance
+from tribe.core.series import Series
 from tribe.core.text import name_as_text
 from tribe.inputs.media.shapes import SEEN_SHARE
 from tribe.outputs.views import captions
