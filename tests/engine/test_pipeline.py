@@ -28,7 +28,9 @@ def batches(monkeypatch):
     seen, stacked = [], runner.stack_windows
     monkeypatch.setitem(runner.MAX_BATCH, "cpu", 64)
     monkeypatch.setattr(
-        runner, "stack_windows", lambda chosen: seen.append([id(w) for w, _ in chosen]) or stacked(chosen)
+        runner,
+        "stack_windows",
+        lambda chosen, device: seen.append([id(w) for w, _ in chosen]) or stacked(chosen, device),
     )
     monkeypatch.setattr("tribe.engine.pipeline.LONGEST_WAIT", 999)
     return seen

@@ -163,9 +163,8 @@ def test_the_beginnings_of_a_text_get_the_ids_that_they_would_alone(tokenizer, s
     text = " ".join([*stand_ins.prose(15, seed), odd, *stand_ins.prose(15, seed + 1)])
     strings = [text[:end] for end in range(seed % 5, len(text), 5)] + [text[7:]]
     expected = tokenizer(strings, add_special_tokens=False)["input_ids"]
-    assert tokens.token_ids(tokens.Tokenizer.of(tokenizer.backend_tokenizer), strings) == dict(
-        zip(strings, expected, strict=True)
-    )
+    found = tokens.token_ids(tokens.Tokenizer.of(tokenizer.backend_tokenizer), strings)
+    assert {text: ids.tolist() for text, ids in found.items()} == dict(zip(strings, expected, strict=True))
 
 
 @every_precision

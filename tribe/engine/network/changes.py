@@ -94,8 +94,8 @@ class _WindowRun:
 
     def __init__(self, window: ChangedWindow, head: Tensor) -> None:
         self._window, inputs = window, window.stimulus.config.inputs
-        self._features, self._present = map(
-            torch.from_numpy, stack_windows([(window.stimulus, window.position)])
+        self._features, self._present = stack_windows(
+            [(window.stimulus, window.position)], torch.device("cpu")
         )
         self._weights = torch.outer(torch.from_numpy(window.rows), head)  # (time points, hidden)
         ends = accumulate(size.channels for size in inputs.values())

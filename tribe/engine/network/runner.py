@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,8 +15,8 @@ from tribe.core.progress import Progress
 from tribe.engine.graphs import Graphs, batch_size_for
 from tribe.engine.isolation import isolated
 from tribe.engine.memory import is_out_of_memory, release_memory
+from tribe.engine.network.joining import JoinedWindows
 from tribe.engine.network.plain import Head, HeadChoice, PlainNetwork
-from tribe.engine.network.tiling import window_weights
 from tribe.engine.network.weights import Weights
 from tribe.engine.network.windows import Windows, stack_windows
 from tribe.engine.runtime import TORCH_DTYPES, Runtime
@@ -50,9 +50,8 @@ class Runner:
         The stimuli share batches. If `head` is None, the head's input is returned.
         """
         config = self._weights.checkpoint.config
-        width, length = config.hidden if head is None else config.outputs, config.window_rows
-        results = [np.zeros((windows.n_time_points, width), np.float32) for windows in stimuli]
-        shares = [window_weights(windows.starts, length) for windows in stimuli]
+        width = config.hidden if head is None else config.outputs
+        results = [JoinedWindows(windows, width) for windows in stimuli]
         queue = [
             (stimulus, window) for stimulus, windows in enumerate(stimuli) for window in range(len(windows))
         ]
@@ -60,18 +59,13 @@ class Runner:
         with isolated(self._runtime.device):
             while done < len(queue) and len(failed) < len(stimuli):
                 batch = queue[done : done + self._max_batch]
-                targets = [
-                    (results[stimulus][stimuli[stimulus].starts[window] :][:length], shares[stimulus][window])
-                    for stimulus, window in batch
-                ]
-                windows = [(stimuli[stimulus], window) for stimulus, window in batch]
-                if (finite := self._run_batch(windows, head, targets)) is None:
+                if (not_finite := self._run_batch(batch, stimuli, head, results)) is None:
                     self._halve_batch(len(batch))
                     continue
-                failed |= {stimulus for (stimulus, _), is_ok in zip(batch, finite, strict=True) if not is_ok}
+                failed |= not_finite
                 done += len(batch)
                 progress("predict", done, len(queue))
-        return [None if stimulus in failed else values for stimulus, values in enumerate(results)]
+        return [None if stimulus in failed else result.values for stimulus, result in enumerate(results)]
 
     def in_batches(
         self, items: Sequence[Item], run: Callable[[Sequence[Item], Forward, torch.device], Result]
@@ -105,24 +99,32 @@ class Runner:
             self._forward_function(head)(features, present)
 
     def _run_batch(
-        self, batch: list[tuple[Windows, int]], head: HeadChoice | None, targets: list[tuple[Array, Array]]
-    ) -> list[bool] | None:
-        """Add each window's share to its target, and return which are finite, or None if memory runs out."""
-        features, present = map(torch.from_numpy, stack_windows(batch))
+        self,
+        batch: list[tuple[int, int]],
+        stimuli: Sequence[Windows],
+        head: HeadChoice | None,
+        results: list[JoinedWindows],
+    ) -> set[int] | None:
+        """Add a batch to the results. Each of its pairs is the index of a stimulus, and that of a window.
+
+        Return the stimuli whose values are not finite, or None if memory runs out.
+        """
+        counts, firsts = Counter(stimulus for stimulus, _ in batch), dict(reversed(batch))
+        windows = [(stimuli[stimulus], window) for stimulus, window in batch]
         try:
-            values = self._fastest_function(head)(features, present)
-            finite = values.isfinite().all(dim=2).cpu()
+            values = self._fastest_function(head)(*stack_windows(windows, self._runtime.device))
+            totals = {
+                stimulus: results[stimulus].join(firsts[stimulus], part)
+                for stimulus, part in zip(counts, values.split(list(counts.values())), strict=True)
+            }
+            not_finite = {stimulus for stimulus, total in totals.items() if not total.isfinite().all()}
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
             return None
-        for (target, share), window in zip(targets, values, strict=True):
-            if share.min() == 1:  # no other window overlaps it
-                torch.from_numpy(target).copy_(window[: len(target)])
-            else:
-                weighted = window.float().cpu() * torch.from_numpy(share)[:, None]  # on several cores
-                torch.from_numpy(target).add_(weighted[: len(target)])
-        return [bool(flags[: len(target)].all()) for (target, _), flags in zip(targets, finite, strict=True)]
+        for stimulus, total in totals.items():
+            results[stimulus].store(firsts[stimulus], total)
+        return not_finite
 
     def _halve_batch(self, failed_size: int) -> None:
         """Halve the batch size permanently after running out of memory."""
@@ -134,7 +136,7 @@ class Runner:
         warn(f"{device} is short of memory; continuing with batches of {self._max_batch}")
 
     def _forward_function(self, head: HeadChoice | None) -> Forward:
-        """Return the function that takes a batch in host memory and gives its result on the device."""
+        """Return the function that takes a batch on any device and gives its result on the device."""
         network = self._network = self._network or self._build_network()
         device, has_head = self._runtime.device, head is not None
         if head is not None and head != self._head:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
 from tribe.core.arrays import Array
 from tribe.core.errors import TribeError, warn
@@ -102,21 +102,24 @@ class Windows:
         """Return the feature step at which a window starts."""
         return round(self.starts[index] * self.config.window_steps / self.config.window_rows)
 
-    def copy_window(self, index: int, target: Array) -> None:
-        """Copy one window into `target`, an array of zeros with shape (channels, steps)."""
+    def copy_window(self, index: int, target: Tensor) -> None:
+        """Copy one window into `target`, a tensor of zeros with shape (channels, steps)."""
         first, steps, channel = self.first_step(index), self.config.window_steps, 0
         for name, size in self.config.inputs.items():
             if name in self.arrays:
-                piece = self.arrays[name][:, first : first + steps]
+                # A copy, because torch refuses arrays that are read-only or run backwards.
+                piece = torch.from_numpy(self.arrays[name][:, first : first + steps].copy(order="K"))
                 target[channel : channel + size.channels, : piece.shape[1]] = piece
             channel += size.channels
 
 
-def stack_windows(batch: Sequence[tuple[Windows, int]]) -> tuple[Array, NDArray[np.bool_]]:
+def stack_windows(batch: Sequence[tuple[Windows, int]], device: torch.device) -> tuple[Tensor, Tensor]:
     """Return the arguments of the network's `encode`, for pairs of a stimulus and a window's index."""
     config = batch[0][0].config
-    features = np.zeros((len(batch), config.input_channels, config.window_steps), np.float32)
+    shape = len(batch), config.input_channels, config.window_steps
+    features = torch.zeros(shape, dtype=torch.float32, device=device)
     for (windows, index), target in zip(batch, features, strict=True):
         windows.copy_window(index, target)
     # A modality counts as present if the stimulus has it anywhere, even if this window holds none of it.
-    return features, np.array([[name in windows.arrays for name in config.features] for windows, _ in batch])
+    present = [[name in windows.arrays for name in config.features] for windows, _ in batch]
+    return features, torch.tensor(present, device=device)

@@ -19,7 +19,7 @@ from tribe.engine.extractors.text.contexts import Context
 from tribe.engine.extractors.text.llama import Llama, is_plain_llama
 from tribe.engine.extractors.text.other_models import TransformersModel
 from tribe.engine.extractors.text.passes import Branches
-from tribe.engine.extractors.text.tokens import Tokenizer, token_ids
+from tribe.engine.extractors.text.tokens import Ids, Tokenizer, token_ids
 from tribe.engine.runtime import TORCH_DTYPES, Runtime
 from tribe_weights.backbones import Backbone
 from tribe_weights.recipes import Groups
@@ -32,7 +32,7 @@ _BRANCHING_MODELS = ("llama", "qwen2", "qwen3")  # these take a token's position
 class _Tokens(NamedTuple):
     """The tokens of one context."""
 
-    ids: list[int]
+    ids: Ids
     n_own: int  # this many tokens at the end belong to the word itself
 
 
@@ -43,6 +43,12 @@ class _Pass(NamedTuple):
     n_rows: int
     word_tokens: dict[int, list[int]]  # for each word, the indices of its tokens in `ids`
     branches: list[tuple[int, int]]  # (tokens shared with the trunk, tokens added), in the order of `ids`
+
+
+def _count_shared(a: Ids, b: Ids) -> int:
+    """Return how many tokens two texts have in common at their start."""
+    (differences,) = np.nonzero(a[: len(b)] != b[: len(a)])
+    return int(differences[0]) if len(differences) else min(len(a), len(b))
 
 
 class WordEncoder:
@@ -87,7 +93,7 @@ class WordEncoder:
         return {
             word: _Tokens(ids[string][-limit:], min(max(1, len(ids[string]) - len(ids[prefix])), limit))
             for word, (string, prefix) in enumerate(zip(strings, prefixes, strict=True))
-            if ids[string]  # a text of only full stops has no tokens
+            if len(ids[string])  # a text of only full stops has no tokens
         }
 
     def _plan_passes(self, tokens: dict[int, _Tokens]) -> Iterator[_Pass]:
@@ -95,11 +101,11 @@ class WordEncoder:
         if not tokens:
             return
         trunk, longest_branch = tokens[max(tokens)].ids, _LONGEST_BRANCH if self._can_branch else 0
-        shared_pass, alone = _Pass(list(trunk), 1, {}, []), []
+        shared_pass, alone = _Pass(trunk.tolist(), 1, {}, []), []
         for word, (ids, n_own) in tokens.items():
-            lengths = range(len(ids), max(0, len(ids) - longest_branch - 1), -1)
-            shared = next((length for length in lengths if ids[:length] == trunk[:length]), None)
-            if shared is None or len(shared_pass.ids) + len(ids) - shared > max(_BATCH_TOKENS, len(trunk)):
+            shared = _count_shared(ids, trunk)
+            has_room = len(shared_pass.ids) + len(ids) - shared <= max(_BATCH_TOKENS, len(trunk))
+            if not (shared and len(ids) - shared <= longest_branch and has_room):
                 alone.append(word)
                 continue
             shift = len(shared_pass.ids) - shared
@@ -107,7 +113,7 @@ class WordEncoder:
                 i if i < shared else i + shift for i in range(len(ids) - n_own, len(ids))
             ]
             if shared < len(ids):
-                shared_pass.ids.extend(ids[shared:])
+                shared_pass.ids.extend(ids[shared:].tolist())
                 shared_pass.branches.append((shared, len(ids) - shared))
         yield shared_pass
 
@@ -121,7 +127,7 @@ class WordEncoder:
                 ids, n_own = tokens[word]
                 end = len(batch.ids) + len(ids)
                 batch.word_tokens[word] = list(range(end - n_own, end))
-                batch.ids.extend(ids + [0] * (width - len(ids)))
+                batch.ids.extend(ids.tolist() + [0] * (width - len(ids)))
             yield batch
 
     def _run_pass(self, batch: _Pass, groups: Groups) -> Tensor:

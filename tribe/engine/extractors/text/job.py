@@ -65,13 +65,17 @@ class TextJob:
 
     def run(self, progress: Progress) -> Array:
         """Return the features, (groups, width, steps)."""
-        by_block, results = [], wait_in_turn(map(self._start, self._missing), self._pool.runtime.device)
+        results = wait_in_turn(map(self._start, self._missing), self._pool.runtime.device)
+        shape = len(self._words) + len(self._probes), len(self._groups), self._backbone.width
+        all_vectors, first = np.empty(shape, np.float32), 0
         for count, (block, entry) in enumerate(zip(self._blocks, self._entries, strict=True), 1):
-            by_block.append(entry["words"] if entry else next(results))
+            of_block = entry["words"] if entry else next(results)
             if not entry:
-                self._cache.put(block, words=by_block[-1])
+                self._cache.put(block, words=of_block)
+            all_vectors[first : first + len(of_block)] = of_block
+            first += len(of_block)
             progress("text", count, len(self._blocks))
-        vectors, exact_probes = np.split(np.concatenate(by_block), [len(self._words)])
+        vectors, exact_probes = np.split(all_vectors, [len(self._words)])
         if self._probes:
             self.error = relative_error(vectors[self._probes], exact_probes, vectors)
         self.vectors = vectors

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import tokenizers
+from numpy.typing import NDArray
 
 from tribe.engine.extractors.loading import load_errors, load_pretrained
 from tribe_weights.backbones import Backbone
@@ -14,6 +16,8 @@ _OVERLAP = 3  # this many tokens at the start of a tail must match those of the 
 # These classes of transformers tokenize as their tokenizer.json says. Others, such as Llama 2's, add rules.
 _PLAIN_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend", "GPT2Tokenizer", "GPT2TokenizerFast")
 _NO_LIMIT = 2**31
+
+Ids = NDArray[np.int64]  # long contexts are sliced and compared for every word, which lists do slowly
 
 
 class Tokenizer(NamedTuple):
@@ -53,7 +57,7 @@ class Tokenizer(NamedTuple):
         )
 
 
-def token_ids(tokenizer: Tokenizer, strings: Iterable[str]) -> dict[str, list[int]]:
+def token_ids(tokenizer: Tokenizer, strings: Iterable[str]) -> dict[str, Ids]:
     """Return the token ids of each string.
 
     A prefix of the longest string reuses that string's ids, and only its tail is tokenized again. Any other
@@ -63,7 +67,8 @@ def token_ids(tokenizer: Tokenizer, strings: Iterable[str]) -> dict[str, list[in
     longest = max(strings, key=len)
     if tokenizer.encode_with_offsets:
         encoded = tokenizer.encode_with_offsets(longest)
-        ids[longest] = whole = encoded.ids
+        whole = encoded.ids
+        ids[longest] = np.array(whole, np.int64)
         tokens_before = {end: count for count, (_, end) in enumerate(encoded.offsets, 1)}
         cuts = {
             text: text.rfind(" ", 0, max(0, len(text) - _TAIL))
@@ -75,6 +80,8 @@ def token_ids(tokenizer: Tokenizer, strings: Iterable[str]) -> dict[str, list[in
         for (text, cut), tail in zip(cuts.items(), tails, strict=True):
             shared = tokens_before[cut]
             if len(tail) > _OVERLAP and tail[:_OVERLAP] == whole[shared : shared + _OVERLAP]:
-                ids[text] = whole[:shared] + tail
+                ids[text] = np.concatenate([ids[longest][:shared], tail])
     remaining = [text for text in strings if text not in ids]
-    return ids | (dict(zip(remaining, tokenizer.encode(remaining), strict=True)) if remaining else {})
+    for text, in_full in zip(remaining, tokenizer.encode(remaining) if remaining else [], strict=True):
+        ids[text] = np.array(in_full, np.int64)
+    return ids
