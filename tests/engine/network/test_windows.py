@@ -38,6 +38,14 @@ def test_every_layout_gives_the_same_prediction(tmp_path, layout, batch_axis, ch
     assert np.array_equal(model.predict(given).data, model.predict(features).data)
 
 
+def test_arrays_may_be_read_only_or_stored_backwards(model):
+    features = random_features(15)
+    views = {name: x[..., ::-1].copy()[..., ::-1] for name, x in features.items()}
+    read_only = {name: np.broadcast_to(x, x.shape) for name, x in features.items()}
+    for arrays in (views, read_only):
+        assert np.array_equal(model.predict(arrays).data, model.predict(features).data)
+
+
 @given(groups=st.integers(1, 3), width=st.integers(4, 6), steps=st.integers(1, 19), batch_axis=st.booleans())
 def test_a_layout_is_read_rightly_or_called_ambiguous(groups, width, steps, batch_axis):
     x = np.arange(groups * width * steps, dtype=np.float32).reshape(groups, width, steps)
