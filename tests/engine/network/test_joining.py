@@ -26,7 +26,7 @@ def config(small_weights):
     tiling=st.sampled_from(["seamless", "reference"]),
     cuts=st.sets(st.integers(1, 10)),
 )
-def test_any_division_into_batches_gives_the_same_bits(config, steps, tiling, cuts):
+def test_any_division_into_batches_gives_the_same_values(config, steps, tiling, cuts):
     windows = Windows.of(tribe.Features(**random_features(steps)), config, tiling=tiling)
     length, count = config.window_rows, len(windows)
     results = np.random.default_rng(steps).standard_normal((count, length, 3), np.float32)

@@ -1,4 +1,4 @@
-"""Join the results of a stimulus's windows. They are added on the device, where that is far faster."""
+"""Add up a stimulus's overlapping windows on the model's device, so that each time point is copied once."""
 
 import numpy as np
 import torch
@@ -16,21 +16,26 @@ class JoinedWindows:
         self._starts, self._length = windows.starts, windows.config.window_rows
         self._shares = torch.from_numpy(np.stack(window_weights(self._starts, self._length)))
 
-    def join(self, first: int, results: Tensor) -> Tensor:
-        """Return the time points that consecutive windows cover, given their results and the first's index.
+    def join(self, first_window: int, outputs: Tensor) -> Tensor:
+        """Return the weighted sum of consecutive windows, plus what earlier ones added to those time points.
 
         This changes nothing, so it can be repeated after running out of memory. Pass the sum to `store`.
         """
-        starts = [start - self._starts[first] for start in self._starts[first : first + len(results)]]
-        total = results.new_zeros(starts[-1] + self._length, results.shape[2], dtype=torch.float32)
-        if first:
-            earlier = self.values[self._starts[first] : self._starts[first - 1] + self._length]
+        windows = slice(first_window, first_window + len(outputs))
+        starts = self._starts[windows]
+        end = min(starts[-1] + self._length, len(self.values))
+        total = outputs.new_zeros(end - starts[0], outputs.shape[2], dtype=torch.float32)
+        if first_window > 0:
+            earlier = self.values[starts[0] : self._starts[first_window - 1] + self._length]
             total[: len(earlier)] = torch.from_numpy(earlier)
-        shares = self._shares[first : first + len(results), :, None].to(results.device)
-        for start, result, share in zip(starts, results, shares, strict=True):
-            total[start : start + self._length] += result * share
-        return total[: len(self.values) - self._starts[first]]
+        shares = self._shares[windows, :, None].to(outputs.device)
+        for start, output, share in zip(starts, outputs, shares, strict=True):
+            offset, count = start - starts[0], min(self._length, end - start)
+            total[offset : offset + count] += output[:count] * share[:count]
+        return total
 
-    def store(self, first: int, total: Tensor) -> None:
-        """Keep what `join` returned for the windows from index `first` on."""
-        torch.from_numpy(self.values[self._starts[first] :][: len(total)]).copy_(total)
+    def store(self, first_window: int, total: Tensor) -> None:
+        """Keep the sum that `join` returned."""
+        start = self._starts[first_window]
+        target = torch.from_numpy(self.values[start : start + len(total)])
+        target.copy_(total)

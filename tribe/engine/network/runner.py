@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -109,22 +109,26 @@ class Runner:
 
         Return the stimuli whose values are not finite, or None if memory runs out.
         """
-        counts, firsts = Counter(stimulus for stimulus, _ in batch), dict(reversed(batch))
-        windows = [(stimuli[stimulus], window) for stimulus, window in batch]
+        inputs = [(stimuli[stimulus], window) for stimulus, window in batch]
+        windows_of = defaultdict[int, list[int]](list)  # a stimulus's windows follow each other in the batch
+        for stimulus, window in batch:
+            windows_of[stimulus].append(window)
         try:
-            values = self._fastest_function(head)(*stack_windows(windows, self._runtime.device))
-            totals = {
-                stimulus: results[stimulus].join(firsts[stimulus], part)
-                for stimulus, part in zip(counts, values.split(list(counts.values())), strict=True)
-            }
-            not_finite = {stimulus for stimulus, total in totals.items() if not total.isfinite().all()}
+            outputs = self._fastest_function(head)(*stack_windows(inputs, self._runtime.device))
+            parts = outputs.split([len(windows) for windows in windows_of.values()])
+            totals = [
+                results[stimulus].join(windows[0], part)
+                for (stimulus, windows), part in zip(windows_of.items(), parts, strict=True)
+            ]
+            # A sum shows any NaN or infinity, and needs no memory.
+            finite = torch.stack([total.sum() for total in totals]).isfinite().tolist()
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
             return None
-        for stimulus, total in totals.items():
-            results[stimulus].store(firsts[stimulus], total)
-        return not_finite
+        for (stimulus, windows), total in zip(windows_of.items(), totals, strict=True):
+            results[stimulus].store(windows[0], total)
+        return {stimulus for stimulus, is_finite in zip(windows_of, finite, strict=True) if not is_finite}
 
     def _halve_batch(self, failed_size: int) -> None:
         """Halve the batch size permanently after running out of memory."""
@@ -136,7 +140,7 @@ class Runner:
         warn(f"{device} is short of memory; continuing with batches of {self._max_batch}")
 
     def _forward_function(self, head: HeadChoice | None) -> Forward:
-        """Return the function that takes a batch on any device and gives its result on the device."""
+        """Return the function that takes a batch from anywhere, and runs it on the model's device."""
         network = self._network = self._network or self._build_network()
         device, has_head = self._runtime.device, head is not None
         if head is not None and head != self._head:

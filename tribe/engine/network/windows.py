@@ -107,7 +107,7 @@ class Windows:
         first, steps, channel = self.first_step(index), self.config.window_steps, 0
         for name, size in self.config.inputs.items():
             if name in self.arrays:
-                # A copy, because torch refuses arrays that are read-only or run backwards.
+                # A copy, because torch refuses read-only arrays and reversed views.
                 piece = torch.from_numpy(self.arrays[name][:, first : first + steps].copy(order="K"))
                 target[channel : channel + size.channels, : piece.shape[1]] = piece
             channel += size.channels

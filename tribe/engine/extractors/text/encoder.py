@@ -105,7 +105,8 @@ class WordEncoder:
         for word, (ids, n_own) in tokens.items():
             shared = _count_shared(ids, trunk)
             has_room = len(shared_pass.ids) + len(ids) - shared <= max(_BATCH_TOKENS, len(trunk))
-            if not (shared and len(ids) - shared <= longest_branch and has_room):
+            can_join = shared > 0 and len(ids) - shared <= longest_branch and has_room
+            if not can_join:
                 alone.append(word)
                 continue
             shift = len(shared_pass.ids) - shared

@@ -69,11 +69,11 @@ class TextJob:
         shape = len(self._words) + len(self._probes), len(self._groups), self._backbone.width
         all_vectors, first = np.empty(shape, np.float32), 0
         for count, (block, entry) in enumerate(zip(self._blocks, self._entries, strict=True), 1):
-            of_block = entry["words"] if entry else next(results)
+            block_vectors = entry["words"] if entry else next(results)
             if not entry:
-                self._cache.put(block, words=of_block)
-            all_vectors[first : first + len(of_block)] = of_block
-            first += len(of_block)
+                self._cache.put(block, words=block_vectors)
+            all_vectors[first : first + len(block_vectors)] = block_vectors
+            first += len(block_vectors)
             progress("text", count, len(self._blocks))
         vectors, exact_probes = np.split(all_vectors, [len(self._words)])
         if self._probes:

@@ -17,7 +17,7 @@ _OVERLAP = 3  # this many tokens at the start of a tail must match those of the 
 _PLAIN_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend", "GPT2Tokenizer", "GPT2TokenizerFast")
 _NO_LIMIT = 2**31
 
-Ids = NDArray[np.int64]  # long contexts are sliced and compared for every word, which lists do slowly
+Ids = NDArray[np.int64]  # token ids; an array is faster than a list to slice and compare
 
 
 class Tokenizer(NamedTuple):
@@ -81,7 +81,7 @@ def token_ids(tokenizer: Tokenizer, strings: Iterable[str]) -> dict[str, Ids]:
             shared = tokens_before[cut]
             if len(tail) > _OVERLAP and tail[:_OVERLAP] == whole[shared : shared + _OVERLAP]:
                 ids[text] = np.concatenate([ids[longest][:shared], tail])
-    remaining = [text for text in strings if text not in ids]
-    for text, in_full in zip(remaining, tokenizer.encode(remaining) if remaining else [], strict=True):
-        ids[text] = np.array(in_full, np.int64)
+    if remaining := [text for text in strings if text not in ids]:
+        for text, text_ids in zip(remaining, tokenizer.encode(remaining), strict=True):
+            ids[text] = np.array(text_ids, np.int64)
     return ids
