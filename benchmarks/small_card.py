@@ -47,7 +47,7 @@ def measure_here(bench: Bench, bytes_of_others: int) -> list[Figure]:
 
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    margin = 2e8  # for the kernels that are still to be loaded
+    margin = 4e8  # for the kernels that are still to be loaded
     torch.cuda.set_per_process_memory_fraction(
         (CARD_BYTES - bytes_outside_allocator() - margin) / torch.cuda.mem_get_info()[1]
     )

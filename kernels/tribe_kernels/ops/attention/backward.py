@@ -167,12 +167,17 @@ def _add_query_block(
     scale: tl.tensor,
     dk: "Parts",
     dv: "Parts",
+    DV_FIRST: tl.constexpr,
 ) -> tuple["Parts", "Parts"]:
     """Add one block of queries' terms to dk and dv."""
     k, v = resident
     weights = _weights(k, q, lse[None, :], visible, scale)  # [keys, queries]
-    d_weights = inner_products(v, d_out)
-    dv = add_weighted(dv, weights, d_out)
+    if DV_FIRST:
+        dv = add_weighted(dv, weights, d_out)
+        d_weights = inner_products(v, d_out)
+    else:
+        d_weights = inner_products(v, d_out)
+        dv = add_weighted(dv, weights, d_out)
     return add_weighted(dk, weights * (d_weights - delta[None, :]), q), dv
 
 
@@ -187,6 +192,7 @@ def _add_edge_queries(
     dv: "Parts",
     D: tl.constexpr,
     V: tl.constexpr,
+    DV_FIRST: tl.constexpr,
 ) -> tuple["Parts", "Parts"]:
     """Load queries that may reach past the end, and add their terms to dk and dv."""
     q, d_out, lse_ptr, delta_ptr, batch, head, n_queries = source
@@ -203,6 +209,7 @@ def _add_edge_queries(
         scale,
         dk,
         dv,
+        DV_FIRST,
     )
 
 
@@ -251,6 +258,7 @@ def _by_keys_kernel(
     BLOCK_N: tl.constexpr,
     EARLY: tl.constexpr,
     LATE: tl.constexpr,
+    DV_FIRST: tl.constexpr,
 ) -> None:
     HALF: tl.constexpr = LATE // 2 if LATE > NARROW else LATE
     batch, key_head, first_key = program_block(n_keys, n_heads // GROUP, BLOCK_M, False)
@@ -275,8 +283,9 @@ def _by_keys_kernel(
         sequence = (batch * n_heads + head).to(tl.int64) * n_queries
         source = q, d_out, lse_ptr + sequence, delta_ptr + sequence, batch, head, n_queries
         if EARLY:
+            early = edge + tl.arange(0, EARLY)
             k_totals, v_totals = _add_edge_queries(
-                resident, source, edge + tl.arange(0, EARLY), first_to_see, scale, k_totals, v_totals, D, V
+                resident, source, early, first_to_see, scale, k_totals, v_totals, D, V, DV_FIRST
             )
         for diagonal in tl.static_range(2 if CAUSAL else 1):
             for first in range(
@@ -293,12 +302,13 @@ def _by_keys_kernel(
                     scale,
                     k_totals,
                     v_totals,
+                    DV_FIRST,
                 )
         # In two halves, the late block needs no more registers than the loop.
         for rest in tl.range(edge + EARLY, n_queries, HALF, num_stages=1, disable_licm=True):
             late = rest + tl.arange(0, HALF)
             k_totals, v_totals = _add_edge_queries(
-                resident, source, late, first_to_see, scale, k_totals, v_totals, D, V
+                resident, source, late, first_to_see, scale, k_totals, v_totals, D, V, DV_FIRST
             )
     dk_ptr, dv_ptr = (
         position_pointers(dk, batch, key_head, keys),
@@ -335,6 +345,7 @@ def attention_backward(
         kept: Tensor,
         looped: tuple[Tensor, Tensor],
         *arguments: object,
+        **options: bool,
     ) -> None:
         tma = tiles.tma and tma_can_access(*looped)
         kernel[(batch * kept.shape[1] * cdiv(kept.shape[2], tiles.m),)](
@@ -357,10 +368,12 @@ def attention_backward(
             CAUSAL=causal,
             BLOCK_M=tiles.m,
             BLOCK_N=tiles.n,
+            **options,
             **edge_blocks(tiles),
             **tiles.launch_options(),
         )
 
     passes = passes_for(q, k, v, causal)
     launch(_by_queries_kernel, passes.by_queries, q, (k, v), heads_argument(out), heads_argument(dq), d_lse)
-    launch(_by_keys_kernel, passes.by_keys, k, (q, d_out), heads_argument(dk), heads_argument(dv))
+    gradients = heads_argument(dk), heads_argument(dv)
+    launch(_by_keys_kernel, passes.by_keys, k, (q, d_out), *gradients, DV_FIRST=passes.dv_first)

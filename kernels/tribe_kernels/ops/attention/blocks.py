@@ -36,6 +36,7 @@ class Passes(NamedTuple):
     forward: Tiles
     by_queries: Tiles
     by_keys: Tiles
+    dv_first: bool = False  # add to dv before the next product: slower, unless it saves spilling registers
 
 
 def _uniform(tiles: Tiles) -> Passes:
@@ -82,8 +83,9 @@ def _long_passes(width: int, causal: bool, is_bf16: bool) -> Passes:
     if width <= 128:
         return Passes(forward(64, 64), tiles(64, 64, stages=2), by_keys)
     if width <= 160:
-        return Passes(forward(128, 32, warps=8, registers=128), tiles(64, 64, stages=2), by_keys)
-    return Passes(forward(128, 32, warps=8), tiles(64, 32), tiles(64, 64, warps=8, stages=2))
+        by_queries = tiles(64, 64, stages=2)
+        return Passes(forward(128, 32, warps=8, registers=128), by_queries, by_keys, dv_first=not causal)
+    return Passes(forward(128, 32, warps=8, stages=4), tiles(64, 32), tiles(64, 64, warps=8, stages=2))
 
 
 def edge_blocks(tiles: Tiles, only_length: int | None = None) -> dict[str, int]:
