@@ -36,7 +36,7 @@ class Passes(NamedTuple):
     forward: Tiles
     by_queries: Tiles
     by_keys: Tiles
-    dv_first: bool = False  # add to dv before the next product: slower, unless it saves spilling registers
+    dv_first: bool = False  # compute dv before dS; this is faster only where it saves spilling registers
 
 
 def _uniform(tiles: Tiles) -> Passes:
