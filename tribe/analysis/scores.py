@@ -20,6 +20,7 @@ from tribe.core.arrays import Array
 from tribe.core.errors import TribeError, prefix_errors, warn
 from tribe.core.files import PathName
 from tribe.core.progress import long_step
+from tribe.core.series import LONGEST_TR
 from tribe.core.spaces import Space
 from tribe.core.text import name_as_text
 from tribe.inputs.confounds import Confounds, read_confounds
@@ -29,7 +30,6 @@ from tribe.prediction import Prediction
 
 MAPS = ("r", "mse")
 _RELIABLE_TIME_POINTS = 30
-_LONGEST_TR = 30.0  # seconds; a larger number must be in another unit
 _VERTICES_AT_ONCE = 512
 
 Values = NDArray[np.float64]
@@ -95,7 +95,7 @@ def score(
     with prefix_errors(measured.paths[0] if measured.paths else None):
         if (tr := measured.tr if tr is None else tr) is None:
             raise TribeError("the recording does not say its TR; give it with --tr")
-        if not 0 < tr <= _LONGEST_TR:
+        if not 0 < tr <= LONGEST_TR:
             raise TribeError(f"a TR of {tr:g} s is implausible; give it in seconds with --tr")
         if regressors:
             regressors.check_length(len(measured.values))

@@ -61,11 +61,11 @@ class Run:
             return self.overlap(*self.stimulus.timing).volumes
         return self.overlap(0, self.stimulus.duration or math.inf, Series.hemodynamic_offset).volumes
 
-    def cleaner(self, volumes: Any) -> Cleaner:
-        """Return the cleaner for these volumes, given as a slice or as their indices."""
+    def cleaner(self, volumes: slice) -> Cleaner:
+        """Return the cleaner for these volumes."""
         if self.confounds:
             return Cleaner(len(values := self.confounds.values[volumes]), values)
-        return Cleaner(len(range(self.header.n_volumes)[volumes] if isinstance(volumes, slice) else volumes))
+        return Cleaner(len(range(self.header.n_volumes)[volumes]))
 
 
 @dataclass(frozen=True, eq=False)

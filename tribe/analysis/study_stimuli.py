@@ -1,7 +1,6 @@
 """Open a study's stimuli, and recognise those that are the same under different names."""
 
 import hashlib
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,8 +45,6 @@ class StudyStimulus:
 
 
 def open_study_stimulus(path: Path, reading: ReadOptions) -> StudyStimulus:
-    if not os.path.lexists(path):
-        raise TribeError(f"{path}: no such file; paths are relative to the table")
     if path.suffix.lower() == ".npy" or holds_a_prediction(path):
         return _describe_prediction(path)
     opened = reading.open_listed(InputFiles(path, (), is_events=is_events_table(path)))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tribe.brain.surface import DATA, HEMISPHERE_VERTICES
-from tribe.brain.templates import check_fs_lr, check_fsaverage
+from tribe.brain.templates import check_mesh_name
 from tribe.core.errors import TribeError
 
 MESH_FILE = DATA / "meshes.npz"
@@ -47,7 +47,7 @@ def mesh_of(n_vertices: int, file_name: str) -> Mesh:
             f"it has {n_vertices:,} vertices, but fsaverage5 has {HEMISPHERE_VERTICES:,}; "
             "resample it to fsaverage5, fsaverage6, fsaverage or fs_LR 32k"
         )
-    (check_fs_lr if mesh is FS_LR else check_fsaverage)(file_name)
+    check_mesh_name(file_name, mesh.template)
     return mesh
 
 

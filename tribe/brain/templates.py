@@ -13,9 +13,7 @@ _KNOWN_SPACE = re.compile(r"(?i)T[12]w|anat|func|indiv|orig|native|scanner|fs|on
 _MNI_IN_NAME = re.compile(r"MNI|(?<![A-Za-z])[Mm]ni")
 _ADULT_MNI = re.compile(r"(?i)MNI(?!Infant|Pediatric)|ICBM|NLin\d|IXI549")  # IXI549Space is SPM's MNI space
 _ANY_TEMPLATE = re.compile(r"(?i)template|standard|std")  # as C-PAC names whichever template it was given
-_FSAVERAGE = re.compile(r"(?i)fsaverage[567]?")
-_FS_LR = re.compile(r"(?i)fsLR(32k)?")
-_TO_MESH = "resample it to fsaverage5, 6 or 7, or to fs_LR 32k"
+_MESH_SPELLINGS = {"fsaverage": re.compile(r"(?i)fsaverage[567]?"), "fsLR": re.compile(r"(?i)fsLR(32k)?")}
 
 # The spaces that a NIfTI header can name. Code 2, "aligned", is what SPM and nibabel write for MNI space.
 _TALAIRACH, _MNI = 3, 4
@@ -56,19 +54,14 @@ def check_mni(name: str, space_code: int, grid: Grid) -> None:
         )
 
 
-def check_fsaverage(name: str) -> None:
-    """Raise if a surface file's name shows another mesh. Some of those have as many vertices as fsaverage."""
+def check_mesh_name(name: str, template: str) -> None:
+    """Raise if a surface file's name shows another template. Some, such as dHCP's, have as many vertices."""
     space = _space_in(name) or ("fsLR" if "k_fs_LR" in name else "")
     # A volume that was sampled onto the surface may have kept its name.
-    if space and not (_FSAVERAGE.fullmatch(space) or _ADULT_MNI.match(space)):
-        raise TribeError(f"by its name it is in {space} space; {_TO_MESH}")
-
-
-def check_fs_lr(name: str) -> None:
-    """Raise if the name of a file with fs_LR's 32,492 vertices shows another space, such as dHCP's."""
-    space = _space_in(name)
-    if space and not (_FS_LR.fullmatch(space) or _ADULT_MNI.match(space)):
-        raise TribeError(f"by its name it is in {space} space; {_TO_MESH}")
+    if space and not (_MESH_SPELLINGS[template].fullmatch(space) or _ADULT_MNI.match(space)):
+        raise TribeError(
+            f"by its name it is in {space} space; resample it to fsaverage5, 6 or 7, or to fs_LR 32k"
+        )
 
 
 def _space_in(name: str) -> str:

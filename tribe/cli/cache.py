@@ -6,6 +6,7 @@ from typing import Any
 
 from tribe.cli import console, flags
 from tribe.core.errors import TribeError
+from tribe.core.text import count_of
 
 HELP = """Inspect or empty the cache of features and recognised words.
 
@@ -64,4 +65,4 @@ def _entry_sizes(cache_dir: Path | None) -> tuple[Path | None, dict[str, dict[Pa
 
 
 def _describe(sizes: dict[Path, int]) -> str:
-    return f"{console.count_of(len(sizes), 'entry', 'entries')}, {sum(sizes.values()) / 1e6:,.1f} MB"
+    return f"{count_of(len(sizes), 'entry', 'entries')}, {sum(sizes.values()) / 1e6:,.1f} MB"

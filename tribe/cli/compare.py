@@ -47,16 +47,7 @@ def compare(
         Path, Argument(metavar="B", help="Another, which is subtracted from A.", show_default=False)
     ],
     output: flags.OptionalOutputs = None,
-    formats: Annotated[
-        list[str] | None,
-        flags.option(
-            flags.OUTPUT,
-            "SUFFIX",
-            "The format to write into a folder. Repeat it for several.",
-            "html, png, tsv and nii.gz",
-            "--format",
-        ),
-    ] = None,
+    formats: Annotated[list[str] | None, flags.format_option("html, png, tsv and nii.gz")] = None,
     offset: Annotated[
         float, flags.option(_COMPARISON, "SECONDS", "How much later B's content comes. It may be negative.")
     ] = 0.0,
@@ -149,8 +140,7 @@ def _compare_stimuli(
     from tribe.outputs.checks import check_formats, check_sizes
 
     loading = model.load_options(reading.subcortical_weights)
-    if len(model.devices) > 1:
-        raise TribeError("a comparison runs on one device; give a single --device")
+    model.check_one_device("a comparison runs on one device")
     modalities = flags.parse_modality_flags(reading.modalities)
     predicting = model.predict_options(reading.subject, modalities)
     a, b = _open_stimuli(paths, reading)

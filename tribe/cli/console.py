@@ -82,10 +82,6 @@ def _should_show(message: str) -> bool:
     return all(counts[kind_of(message)] <= _MAX_REPEATS for counts in _repeat_counts)
 
 
-def count_of(count: int, singular: str, plural: str) -> str:
-    return f"{count:,} {singular if count == 1 else plural}"
-
-
 def print_facts(facts: Mapping[str, object]) -> None:
     """Print names and values in two columns."""
     out, width = Console(highlight=False, soft_wrap=True), max(map(len, facts)) + 2

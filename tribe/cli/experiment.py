@@ -7,7 +7,6 @@ from typer import Argument
 
 from tribe.cli import console, flags
 from tribe.cli.sources import Stimuli
-from tribe.core.errors import TribeError
 from tribe.core.files import as_path
 
 _DESIGN = "Design and test"  # a panel of `--help`
@@ -76,8 +75,7 @@ def experiment(
     from tribe.outputs.checks import check_sizes
 
     loading = model.load_options(subcortical_weights)
-    if len(model.devices) > 1:
-        raise TribeError("an experiment is one run, on one device; give a single --device")
+    model.check_one_device("an experiment is one run, on one device")
     outputs = Outputs.parse_folder(output, formats)
     check_folder_name(folder := outputs.folders[0])
     options = outputs.save_options(shaping, force, also_writes=[Path("report.html")])

@@ -85,8 +85,7 @@ def explain(
     from tribe.outputs.options import SaveOptions
 
     loading, read_options = model.load_options(subcortical_weights), sources.add_to(reading.read_options())
-    if len(model.devices) > 1:
-        raise TribeError("an explanation runs on one device; give a single --device")
+    model.check_one_device("an explanation runs on one device")
     given = sources.given_text(bool(stimulus)) or (stimulus and InputFiles.of_file(as_path(stimulus)))
     if not given:
         raise TribeError("there is no input; try `tribe explain clip.mp4 --regions STSdp -o why.html`")

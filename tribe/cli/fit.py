@@ -55,8 +55,7 @@ def fit(
     from tribe.outputs.options import SaveOptions
 
     loading, folder = model.load_options(), as_path(output)
-    if len(model.devices) > 1:
-        raise TribeError("heads are fitted on one device; give a single --device")
+    model.check_one_device("heads are fitted on one device")
     if folder.suffix.lower() == HEAD_SUFFIX and not os.path.isdir(folder):
         raise TribeError(f"{folder}: each subject gets a file of their own; name a folder, such as heads/")
     reading = ReadOptions(

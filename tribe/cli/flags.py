@@ -46,6 +46,12 @@ def switch(panel: str | None, name: str, text: str) -> Any:
     return Option(name, help=text, metavar="", rich_help_panel=panel)
 
 
+def format_option(default: str) -> Any:
+    """Declare `--format` for a command that writes these formats by default."""
+    text = "The format to write into a folder. Repeat it for several."
+    return option(OUTPUT, "SUFFIX", text, default, "--format")
+
+
 _OUTPUT = option(
     OUTPUT,
     "OUT",
@@ -58,16 +64,7 @@ _OUTPUT = option(
 )
 Outputs = Annotated[list[str], _OUTPUT]
 OptionalOutputs = Annotated[list[str] | None, _OUTPUT]
-Formats = Annotated[
-    list[str] | None,
-    option(
-        OUTPUT,
-        "SUFFIX",
-        "The format to write into a folder. Repeat it for several.",
-        "nii.gz; predict adds npz",
-        "--format",
-    ),
-]
+Formats = Annotated[list[str] | None, format_option("nii.gz; predict adds npz")]
 Weights = Annotated[
     str | None,
     option(
@@ -222,6 +219,10 @@ class ModelFlags(BackboneFlags):
     @property
     def devices(self) -> list[str]:
         return [name.strip() for name in self.device.split(",")]
+
+    def check_one_device(self, reason: str) -> None:
+        if len(self.devices) > 1:
+            raise TribeError(f"{reason}; give a single --device")
 
     def predict_options(
         self, subject: Subject = None, modalities: list[str] | None = None, ablate: bool = False

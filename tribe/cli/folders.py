@@ -13,7 +13,6 @@ from tribe.batch.manifest import ManifestRow
 from tribe.batch.request import Request
 from tribe.batch.run import Run
 from tribe.cli import console
-from tribe.cli.console import count_of
 from tribe.cli.display import RunDisplay, format_time
 from tribe.cli.flags import FolderFlags
 from tribe.cli.outputs import Outputs
@@ -28,7 +27,7 @@ from tribe.cli.single import run_single
 from tribe.core.errors import TribeError
 from tribe.core.files import open_input
 from tribe.core.provenance import Provenance
-from tribe.core.text import printable
+from tribe.core.text import count_of, printable
 from tribe.inputs import suffixes
 from tribe.inputs.discovery import Discovery, InputFiles
 from tribe.inputs.opening import STIMULI_WITHOUT_EVENTS

@@ -9,6 +9,7 @@ from tribe.cli import console
 from tribe.core.provenance import Provenance, describe_fast_error
 from tribe.core.series import Series
 from tribe.core.spaces import SUBCORTEX
+from tribe.core.text import count_of
 from tribe.outputs.context import Listing, WriteContext
 from tribe.outputs.formats import nifti
 from tribe.outputs.options import SaveOptions
@@ -65,9 +66,7 @@ def report_saved(
             f"The stimulus is under {SHORT_SECONDS} s, so most time points lie in the biased first 4 s and "
             "last 3 s"
         )
-    length = (
-        f" ({console.count_of(n_time_points, 'time point', 'time points')}, TR {series.repetition_time:g} s)"
-    )
+    length = f" ({count_of(n_time_points, 'time point', 'time points')}, TR {series.repetition_time:g} s)"
     _say_written(files, series, options, "" if series.is_map or resampled else length)
     if resampled and not series.is_map:
         tr = options.tr or series.repetition_time

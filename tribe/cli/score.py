@@ -15,7 +15,6 @@ from tribe.core.files import as_path
 if TYPE_CHECKING:
     from tribe.analysis.study_scores import StudyScore
     from tribe.cli.outputs import Outputs
-    from tribe.engine.predictor import Predictor
 
 _ONE_RUN = "One run"  # a panel of `--help`
 _LISTED_SUBJECTS = 20
@@ -61,14 +60,7 @@ def score(
     ] = None,
     output: flags.OptionalOutputs = None,
     formats: Annotated[
-        list[str] | None,
-        flags.option(
-            flags.OUTPUT,
-            "SUFFIX",
-            "The format to write into a folder. Repeat it for several.",
-            "nii.gz; for a study also html, png and md",
-            "--format",
-        ),
+        list[str] | None, flags.format_option("nii.gz; for a study also html, png and md")
     ] = None,
     run: RunFlags,
     reading: StimulusFlags,
@@ -150,15 +142,12 @@ def _score_study(
     from tribe.cli.reports import save_and_report
     from tribe.outputs.checks import check_destinations, check_formats
 
-    if len(model.devices) > 1:
-        raise TribeError("a study is scored on one device; give a single --device")
+    model.check_one_device("a study is scored on one device")
     options, loading = outputs.save_options(shaping, force), model.load_options(given.subcortical_weights)
     reading = given.read_options()
     predicting = model.predict_options(given.subject, reading.modalities)
 
-    @cache
-    def predictor() -> "Predictor":
-        return loading.load_predictor()
+    predictor = cache(loading.load_predictor)
 
     with console.show_progress("Checking"):
         study = read_study(

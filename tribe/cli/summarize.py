@@ -8,6 +8,7 @@ from typer import Argument
 from tribe.cli import console, flags
 from tribe.cli.windows import parse_window
 from tribe.core.errors import TribeError
+from tribe.core.text import count_of
 
 _TABLE_FORMATS = ("tsv", "csv")
 
@@ -62,7 +63,7 @@ def summarize(
         source = predictions if len(predictions) > 1 else predictions[0]
         summary = Summary.read(source, parse_window(window), options, rdm=rdm)
         summary.write_files(paths, options)
-    count = console.count_of(len(summary.names), "stimulus", "stimuli")
+    count = count_of(len(summary.names), "stimulus", "stimuli")
     console.say(f"Wrote {', '.join(map(str, paths))} ({count})")
     provenance = Provenance.shared_by(member.provenance for member in summary.members)
     warn_if_meaningless(provenance)

@@ -1,4 +1,4 @@
-"""Turn file names into text that is the same in every locale, and make text safe to print."""
+"""Turn file names into text that is the same in every locale, and prepare text for printing."""
 
 import os
 import re
@@ -45,3 +45,7 @@ def with_names_decoded(value: Any) -> Any:
 def printable(text: str) -> str:
     """Escape the characters with which a name or a label could move the cursor or forge a line."""
     return _UNPRINTABLE.sub(lambda character: ascii(character[0])[1:-1], decode_names(text))
+
+
+def count_of(count: int, singular: str, plural: str) -> str:
+    return f"{count:,} {singular if count == 1 else plural}"

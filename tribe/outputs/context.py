@@ -88,10 +88,15 @@ class WriteContext:
         self.check_finite()
         return self.series.data[:, :N_VERTICES]
 
+    @property
+    def is_zero_missing(self) -> bool:
+        """True if a zero stands for a vertex without a value, as in the map of a score."""
+        return bool((self.series.analysis or {}).get("ZeroIsMissing"))
+
     def regions(self, *, or_cortex: bool = False) -> Atlas:
         """Return `SaveOptions.chosen_regions`, without the vertices at which the series has no value."""
         atlas = self.options.chosen_regions(self.series.space, or_cortex=or_cortex)
-        if (self.series.analysis or {}).get("ZeroIsMissing"):
+        if self.is_zero_missing:
             return atlas.restricted_to(self.series.data[0] != 0)
         return atlas.restricted_to(outside_medial_wall(self.series.space)) if self.has_nan_on_wall else atlas
 

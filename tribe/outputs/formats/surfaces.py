@@ -60,14 +60,10 @@ def _hemisphere(context: WriteContext, side: str, rows: slice) -> Array:
     """Return a copy of these time points, at all of the mesh's vertices on one side."""
     values = context.cortex[rows, HEMISPHERES[side]]
     if context.options.mesh is not FSAVERAGE5:
-        return interpolate(values, context.options.mesh, side, zero_is_missing=_is_zero_missing(context))
+        return interpolate(values, context.options.mesh, side, zero_is_missing=context.is_zero_missing)
     return np.where(
         fsaverage5().cortex[HEMISPHERES[side]] | (not context.has_nan_on_wall), values, np.float32(0)
     )
-
-
-def _is_zero_missing(context: WriteContext) -> bool:
-    return bool((context.series.analysis or {}).get("ZeroIsMissing"))
 
 
 def write_mesh(context: WriteContext, path: Path) -> None:
@@ -131,7 +127,7 @@ def _brain_models(context: WriteContext) -> list[tuple[Any, NDArray[np.intp], Va
         if mesh is FSAVERAGE5:
             models.append((model, hemisphere.start + vertices, columns))
         else:
-            is_missing = _is_zero_missing(context)
+            is_missing = context.is_zero_missing
             values_at = partial(interpolate, data[:, hemisphere], mesh, side, zero_is_missing=is_missing)
             models.append((model, vertices, values_at))
     if subcortex := anatomy.subcortex:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tribe.core.series import BIASED_FIRST_SECONDS, BIASED_LAST_SECONDS
+from tribe.core.text import count_of
 from tribe.outputs.context import WriteContext
 from tribe.outputs.methods import references
 from tribe.outputs.methods.draft import Draft, listed, literal, seconds
@@ -76,13 +77,13 @@ def describe_study(draft: Draft, context: WriteContext) -> None:
     if (record := _record(context)).get("Method") != "study":
         return
     draft.say(
-        f"The predictions for {_counted(record['Films'], 'stimulus', 'stimuli')} were compared with "
-        f"{_counted(record['Runs'], 'run', 'runs')} of recorded fMRI from "
-        f"{_counted(record['Subjects'], 'subject', 'subjects')}. Each prediction was delayed by the "
+        f"The predictions for {count_of(record['Films'], 'stimulus', 'stimuli')} were compared with "
+        f"{count_of(record['Runs'], 'run', 'runs')} of recorded fMRI from "
+        f"{count_of(record['Subjects'], 'subject', 'subjects')}. Each prediction was delayed by the "
         "haemodynamic lag and interpolated linearly to the times of each run's own volumes."
     )
     cleaned = [
-        f"{_confounds(confounds)} in {_counted(count, 'run', 'runs')}"
+        f"{_confounds(confounds)} in {count_of(count, 'run', 'runs')}"
         for confounds, count in dict(record["CleanedRuns"] or {}).items()
     ]
     draft.say(
@@ -106,7 +107,7 @@ def describe_study(draft: Draft, context: WriteContext) -> None:
 
 def _describe_ceiling(draft: Draft, record: Mapping[str, Any]) -> None:
     draft.say(
-        f"For the {_counted(record['SharedFilms'], 'stimulus', 'stimuli')} that subjects shared, the "
+        f"For the {count_of(record['SharedFilms'], 'stimulus', 'stimuli')} that subjects shared, the "
         "z-scored runs were averaged within and then across subjects, and r was also computed against that "
         "mean. With c the mean correlation between two subjects' runs, averaged over a region's vertices, "
         "the noise ceiling was the square root of c for one subject, and that divided by the mean's standard "
@@ -178,10 +179,6 @@ def describe_confounds(draft: Draft, context: WriteContext) -> None:
 def _confounds(text: str) -> str:
     """Return tribe's own description as it is. A loaded record may hold any other text."""
     return text if re.fullmatch(r"[A-Za-z0-9 ,']+", text) else literal(text)
-
-
-def _counted(count: int, one: str, several: str) -> str:
-    return f"{count:,} {one if count == 1 else several}"
 
 
 def _record(context: WriteContext) -> Mapping[str, Any]:
