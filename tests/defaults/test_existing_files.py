@@ -11,6 +11,7 @@ import pytest
 import tribe
 from checkpoints import random_features
 from synthetic_media import write_film
+from tribe.inputs.ownership import holds_a_prediction
 
 SUFFIXES = ["nii.gz", "nii", "npy", "npz", "L.func.gii", "dtseries.nii", "tsv", "csv", "png", "html"]
 
@@ -173,3 +174,14 @@ def test_results_hold_no_absolute_path(run, media_weights, tmp_path):
     assert {json.loads(path.read_text())["source"] for path in Path("out/.tribe").glob("?/*.json")} == {
         "../secret project/silent.mkv"
     }
+
+
+def test_an_array_with_a_damaged_header_is_kept_and_called_damaged(run, saved):
+    content = write_users_file("mine.npy").replace(b"20484)", b"20484 ", 1)
+    Path("mine.npy").write_bytes(content)
+    with pytest.raises(tribe.TribeError, match="force=True"):
+        saved.save("mine.npy")
+    assert Path("mine.npy").read_bytes() == content
+    assert not holds_a_prediction(Path("mine.npy"))
+    with pytest.raises(tribe.TribeError, match="damaged"):
+        tribe.score(saved, "mine.npy", tr=1)

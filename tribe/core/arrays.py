@@ -4,8 +4,8 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -61,7 +61,7 @@ def describe_non_finite(array: Array) -> str | None:
 
 def read_npy(file: IO[bytes], name: str, n_bytes: int, check_shape: ShapeCheck) -> NDArray[Any]:
     """Read a `.npy` stream that is `n_bytes` long. The header is checked before any memory is allocated."""
-    try:
+    with _numpy_errors():
         shape, dtype = read_header(file)
         if dtype.hasobject:
             raise TribeError(
@@ -74,21 +74,29 @@ def read_npy(file: IO[bytes], name: str, n_bytes: int, check_shape: ShapeCheck) 
             raise TribeError(DAMAGED)
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)
-    except (ValueError, TypeError, SyntaxError, TokenError) as error:
-        raise TribeError(DAMAGED) from error
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """Return the shape and type that a `.npy` stream declares."""
-    is_version_1 = npy.read_magic(file) == (1, 0)
-    if (size := int.from_bytes(file.read(2 if is_version_1 else 4), "little")) > MAX_NPY_HEADER_BYTES:
-        raise TribeError(
-            f"an array's header has {size:,} bytes, beyond the limit of {MAX_NPY_HEADER_BYTES:,}; save a "
-            "plain array of numbers with numpy.save"
-        )
-    file.seek(npy.MAGIC_LEN)
-    shape, _, dtype = (npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0)(file)
+    """Return the shape and type that a `.npy` stream declares, or raise if its header is damaged."""
+    with _numpy_errors():
+        is_version_1 = npy.read_magic(file) == (1, 0)
+        if (size := int.from_bytes(file.read(2 if is_version_1 else 4), "little")) > MAX_NPY_HEADER_BYTES:
+            raise TribeError(
+                f"an array's header has {size:,} bytes, beyond the limit of {MAX_NPY_HEADER_BYTES:,}; save a "
+                "plain array of numbers with numpy.save"
+            )
+        file.seek(npy.MAGIC_LEN)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0)(file)
     return shape, dtype
+
+
+@contextmanager
+def _numpy_errors() -> Iterator[None]:
+    """Report a damaged file for any of the errors that NumPy's reader raises."""
+    try:
+        yield
+    except (ValueError, TypeError, SyntaxError, TokenError) as error:
+        raise TribeError(DAMAGED) from error
 
 
 class Npz:
@@ -124,7 +132,7 @@ class Npz:
         try:
             with self._archive.open(self._members[name]) as file:
                 return read_header(file)
-        except (ValueError, RuntimeError, TypeError, SyntaxError, TokenError) as error:
+        except (ValueError, RuntimeError) as error:
             raise TribeError(DAMAGED) from error
 
     def record(self) -> str | None:

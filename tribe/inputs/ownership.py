@@ -142,7 +142,7 @@ def is_unchanged(path: Path, size: int, modified: int, digest: str) -> bool:
 
 def holds_a_prediction(path: Path) -> bool:
     """Return True for a `.npz` or `.npy` that looks like a prediction, whichever program saved it."""
-    with suppress(TribeError, ValueError, TypeError, SyntaxError), open_input(path) as file:
+    with suppress(TribeError), open_input(path) as file:
         if starts_with(file, b"PK"):
             names = {name.lower() for name in Npz(file).names}
             return marks.PREDICTION_KEY in names and not names & set(MODALITIES)

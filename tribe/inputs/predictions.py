@@ -4,7 +4,6 @@ import math
 import reprlib
 from dataclasses import fields
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any
 
 from tribe.core.arrays import MAX_HOURS, Npz, read_header, read_npy
@@ -37,10 +36,7 @@ def read_saved_shape(file: IO[bytes], path: Path) -> tuple[tuple[int, ...], dict
         shape = archive.shape(name := _key_of_values(archive))
         _check_shape(name, shape)
         return shape, _recorded_in_npz(archive, shape, path)
-    try:
-        shape, dtype = read_header(file)
-    except (ValueError, TypeError, SyntaxError, TokenError) as error:
-        raise TribeError(DAMAGED) from error
+    shape, dtype = read_header(file)
     _check_shape("the array", shape)
     if not dtype.hasobject and math.prod(shape) * dtype.itemsize > path.stat().st_size - file.tell():
         raise TribeError(DAMAGED)

@@ -44,7 +44,7 @@ def reason_result_cannot_replace(path: Path) -> str | None:
     if path.suffix.lower() == ".npz" and stored_format(path) == FEATURES_RECORD.name:
         return "holds features"
     if path.suffix.lower() == ".npy":
-        with suppress(TribeError, ValueError, TypeError, SyntaxError), open_input(path) as file:
+        with suppress(TribeError), open_input(path) as file:
             shape, dtype = read_header(file)
             if len(shape) == 2 and dtype == "<f4":
                 return None
